@@ -1,0 +1,24 @@
+"""Reference answers by Householder QR, which shares neither code nor method with streamreg."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Floats
+
+
+def coefficients(model: Any) -> Floats:
+    """The form every fit answers in: a row for each target, the intercept and then the slopes."""
+    return np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
+
+
+def least_squares(blocks: Iterable[Floats], targets: int = 1) -> Floats:
+    """The minimum-norm coefficients of row blocks of [1, X, y], the intercept not in the norm."""
+    triangles = [np.linalg.qr(block, mode="r") for block in blocks]
+    triangle = np.linalg.qr(np.vstack(triangles), mode="r")
+    # Below the first row, the triangle is that of the centred columns.
+    top, centred = triangle[0], triangle[1:]
+    slopes = np.linalg.lstsq(centred[:, 1:-targets], centred[:, -targets:], rcond=1e-11)[0]
+    intercepts = (top[-targets:] - top[1:-targets] @ slopes) / top[0]
+    return np.column_stack([intercepts, slopes.T])

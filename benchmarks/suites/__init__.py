@@ -1,0 +1,1 @@
+"""One file a suite, each with `CASES: dict[str, Callable[[Data], Case]]`."""
