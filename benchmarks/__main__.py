@@ -40,11 +40,11 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_case(case: Case, arguments: argparse.Namespace) -> list[runner.Result]:
+def run_case(case: Case, data: Data, arguments: argparse.Namespace) -> list[runner.Result]:
     """Measure the chosen contenders, one after another."""
     runner.warm(case.inputs)
     return [
-        runner.measure(case, contender, arguments.timeout)
+        runner.measure(case, contender, data, arguments.timeout)
         for contender in case.contenders
         if re.search(arguments.who, contender.name) and not (arguments.quick and contender.slow)
     ]
@@ -67,7 +67,7 @@ def run_suite(suite: str, arguments: argparse.Namespace) -> list[runner.Result]:
         scale = "" if data.scale == 1 else f" (at {data.scale:g} of the stated sizes)"
         print(f"\n## {suite}{scale}\n\n{report.HEADER}")
         for name, build in cases.items():
-            of_case = run_case(build(data), arguments)
+            of_case = run_case(build(data), data, arguments)
             for row in report.rows(name, of_case):
                 print(row, flush=True)
             results += of_case

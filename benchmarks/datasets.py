@@ -87,9 +87,7 @@ class Gaussian:
 
     def reference(self, data: Data) -> Floats:
         """The right coefficients, with incomplete rows left out."""
-        return data.array(
-            f"{self.name}.reference", lambda: least_squares(self._blocks(), self.targets)
-        )
+        return data.array(f"{self.name}.reference", lambda: least_squares(self._blocks(), self.targets))
 
     def parquet(self, data: Data, files: int = 16, **options: Any) -> Path:
         """A folder of parquet files; `options` go to `pyarrow.parquet.write_table`."""

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,10 @@ def dask_array(job: Job, clock: Clock) -> Floats:
     """The normal equations from `X.T @ X`."""
     import dask.array as da
 
+    open_arrays = _dask_arrays(job)
+
     def run() -> Floats:
-        x, y = _dask_arrays(job)
+        x, y = open_arrays()
         xx, xy, x_sum, y_sum = da.compute(x.T @ x, x.T @ y, x.sum(axis=0), y.sum())
         top = np.r_[len(y), x_sum]
         normal = np.vstack([top, np.column_stack([x_sum, xx])])
@@ -45,12 +48,12 @@ def dask_array(job: Job, clock: Clock) -> Floats:
 def dask_ml(job: Job, clock: Clock) -> Floats:
     """Newton's method, the only solver without a penalty, on data persisted in memory."""
     import dask
-    import dask.dataframe  # noqa: F401 (imported before the clock)
     from dask_ml.linear_model import LinearRegression
 
     # One Newton step solves a quadratic.
     model = LinearRegression(solver="newton", max_iter=0)
-    return coefficients(clock.time(lambda: model.fit(*dask.persist(*_dask_arrays(job)))))
+    open_arrays = _dask_arrays(job)
+    return coefficients(clock.time(lambda: model.fit(*dask.persist(*open_arrays()))))
 
 
 def spark(job: Job, clock: Clock) -> Floats:
@@ -81,19 +84,24 @@ def spark(job: Job, clock: Clock) -> Floats:
         return clock.time(lambda: run(session.read.parquet(str(job.path))))
 
 
-def _dask_arrays(job: Job) -> tuple[Any, Any]:
+def _dask_arrays(job: Job) -> Callable[[], tuple[Any, Any]]:
     import dask.array as da
     import dask.dataframe as dd
     import pyarrow.parquet as pq
+    import zarr
 
-    if job.is_zarr:
-        return da.from_zarr(job.path / "X"), da.from_zarr(job.path / "y")
-    # Lengths from the footers spare dask a pass.
-    files = sorted(job.path.iterdir())
-    lengths = [pq.read_metadata(file).num_rows for file in files]
-    frame = dd.read_parquet([str(file) for file in files], split_row_groups=False)
-    both = frame.to_dask_array(lengths=lengths)
-    return both[:, :-1], both[:, -1]
+    def from_zarr() -> tuple[Any, Any]:
+        return da.from_zarr(zarr.open_array(job.path / "X")), da.from_zarr(zarr.open_array(job.path / "y"))
+
+    def from_parquet() -> tuple[Any, Any]:
+        # Lengths from the footers spare dask a pass.
+        files = sorted(job.path.iterdir())
+        lengths = [pq.read_metadata(file).num_rows for file in files]
+        frame = dd.read_parquet([str(file) for file in files], split_row_groups=False)
+        both = frame.to_dask_array(lengths=lengths)
+        return both[:, :-1], both[:, -1]
+
+    return from_zarr if job.is_zarr else from_parquet
 
 
 def _solve(sums: Floats) -> Floats:

@@ -1,50 +1,48 @@
-"""Decoding plus BLAS on two threads, with no checks, no centring and no solve."""
+"""Decoding into a ready buffer plus BLAS, on two threads: no checks, no centring, no solve."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from benchmarks.contenders.job import Job
 from benchmarks.harness import Clock, Contender
 
-T = TypeVar("T")
-
 THREADS = 2
 
 
 def of(job: Job) -> Contender:
-    """The floor row for a parquet folder or a zarr group."""
+    """The floor row for a parquet folder or an unsharded zarr group."""
     return Contender("floor", partial(_zarr if job.is_zarr else _parquet, job), "floor")
 
 
-def _on_threads(work: Callable[[Sequence[T]], None], parts: Sequence[T], clock: Clock) -> None:
+def time_on_threads(work: Callable[[int], None], clock: Clock) -> None:
+    """Time `work(thread)` on every thread at once, each with a BLAS of one thread."""
     from threadpoolctl import threadpool_limits
 
-    shares = [parts[thread::THREADS] for thread in range(THREADS)]
     with threadpool_limits(1), ThreadPoolExecutor(THREADS) as pool:
-        clock.time(lambda: list(pool.map(work, shares)))
+        clock.time(lambda: list(pool.map(work, range(THREADS))))
 
 
 def _parquet(job: Job, clock: Clock) -> None:
     import pyarrow.parquet as pq
 
     files = sorted(job.path.iterdir())
-    names = pq.read_schema(files[0]).names
-    indices = [names.index(name) for name in job.columns]
-    groups = [(f, g) for f in files for g in range(pq.read_metadata(f).num_row_groups)]
+    footers = [pq.read_metadata(file) for file in files]
+    indices = [footers[0].schema.names.index(name) for name in job.columns]
+    groups = [
+        (file, group, footer.row_group(group).num_rows)
+        for file, footer in zip(files, footers, strict=True)
+        for group in range(footer.num_row_groups)
+    ]
+    buffers = np.ones((THREADS, len(indices) * max(rows for _, _, rows in groups)))
 
-    def work(share: Sequence[tuple[Path, int]]) -> None:
-        buffer = np.empty((len(indices), 0))
-        for path, group in share:
+    def work(thread: int) -> None:
+        for path, group, rows in groups[thread::THREADS]:
             file: Any = pq.ParquetFile(path, memory_map=True, pre_buffer=False)
-            rows = file.metadata.row_group(group).num_rows
-            if rows > buffer.shape[1]:
-                buffer = np.empty((len(indices), rows))
-            block = buffer.ravel()[: len(indices) * rows].reshape(-1, rows)
+            block = buffers[thread, : len(indices) * rows].reshape(-1, rows)
             # Long columns decode fastest one by one, while the cache holds them.
             step = 1 if rows > 10_000 else len(indices)
             for start in range(0, len(indices), step):
@@ -54,7 +52,7 @@ def _parquet(job: Job, clock: Clock) -> None:
                     block[row] = column.to_numpy()
             np.dot(block, block.T)
 
-    _on_threads(work, groups, clock)
+    time_on_threads(work, clock)
 
 
 def _zarr(job: Job, clock: Clock) -> None:
@@ -62,17 +60,18 @@ def _zarr(job: Job, clock: Clock) -> None:
     from numcodecs import Zstd
 
     x = zarr.open_array(job.path / "X")
-    height, width = x.chunks
-    across = x.shape[1] // width
+    (down, across), (height, width) = x.cdata_shape, x.chunks
+    buffers = np.ones((THREADS, across, height, width))
 
-    def work(share: Sequence[int]) -> None:
-        chunks, y = np.empty((across, height, width)), np.empty(height)
-        for row in share:
+    def work(thread: int) -> None:
+        chunks, y = buffers[thread], np.empty(height)
+        for row in range(thread, down, THREADS):
             for column, chunk in enumerate(chunks):
                 Zstd().decode((job.path / f"X/c/{row}/{column}").read_bytes(), chunk)
             Zstd().decode((job.path / f"y/c/{row}").read_bytes(), y)
-            block = (np.hstack(list(chunks)) if across > 1 else chunks[0])[: x.shape[0] - row * height]
+            rows = min(height, x.shape[0] - row * height)
+            block = np.hstack(list(chunks[:, :rows])) if across > 1 else chunks[0, :rows]
             np.dot(block.T, block)
-            np.dot(y[: len(block)], block)
+            np.dot(y[:rows], block)
 
-    _on_threads(work, range(x.cdata_shape[0]), clock)
+    time_on_threads(work, clock)

@@ -34,9 +34,7 @@ def on_threads(run: Callable[[Clock], object], versus: str | None = "floor") -> 
 
 def on_workers(run: Callable[[Clock], object]) -> Contender:
     """The row for the same call under a client of two worker processes."""
-    return Contender(
-        "streamreg, 2 workers", partial(_with_client, run), "streamreg", versus="streamreg"
-    )
+    return Contender("streamreg, 2 workers", partial(_with_client, run), "streamreg", versus="streamreg")
 
 
 def _with_client(run: Callable[[Clock], T], clock: Clock) -> T:

@@ -32,6 +32,13 @@ def linear_regression() -> Any:
     return LinearRegression(copy_X=False, tol=1e-11)
 
 
+def defaults() -> Any:
+    """`LinearRegression()`, as most people call it."""
+    from sklearn.linear_model import LinearRegression
+
+    return LinearRegression()
+
+
 def fit(loader: Loader, estimator: Callable[[], Any], job: Job, clock: Clock) -> Floats:
     """From stored files to coefficients."""
     load, model = loader(job), estimator()

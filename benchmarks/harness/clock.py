@@ -20,7 +20,7 @@ class Clock:
     """Keeps the time of each run of a job, and the peak memory of the first."""
 
     repeats: int
-    scratch: Path  # an empty folder, removed afterwards
+    scratch: Path  # an empty folder beside the datasets, removed afterwards
     runs: list[float] = field(default_factory=list)
     peak_bytes: int = 0
     note: str = ""  # shown in the table
@@ -42,6 +42,10 @@ class Clock:
         printed = self.time(lambda: subprocess.check_output(words, text=True), before)
         self.peak_bytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         return printed
+
+    def forget_peak(self) -> None:
+        """Start the peak again from the memory now in use, after a set-up that needed more."""
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def _peak_of_process_tree() -> int:

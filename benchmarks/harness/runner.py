@@ -15,6 +15,7 @@ from typing import Literal
 from benchmarks.harness import child
 from benchmarks.harness.case import Case, Contender
 from benchmarks.harness.clock import Clock
+from benchmarks.harness.data import Data
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -41,9 +42,10 @@ def warm(inputs: Iterable[Path]) -> None:
                 pass
 
 
-def measure(case: Case, contender: Contender, timeout: float) -> Result:
+def measure(case: Case, contender: Contender, data: Data, timeout: float) -> Result:
     """The contender's best time, or the reason that it has none."""
-    with tempfile.TemporaryDirectory(prefix="streamreg-run-") as folder:
+    data.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="run-", dir=data.folder) as folder:
         job, outcome, log, scratch = (Path(folder, n) for n in ("job", "outcome", "log", "scratch"))
         scratch.mkdir()
         job.write_bytes(pickle.dumps((contender.run, Clock(case.repeats, scratch))))
