@@ -92,9 +92,7 @@ class Gaussian:
     def parquet(self, data: Data, files: int = 16, **options: Any) -> Path:
         """A folder of parquet files; `options` go to `pyarrow.parquet.write_table`."""
         name = "-".join([self.name, str(files), *(f"{k}_{v}" for k, v in options.items())])
-        return data.cached(
-            f"{name}.parquet", lambda path: write_parquet(self.arrow(), path, files, **options)
-        )
+        return data.cached(f"{name}.parquet", lambda path: write_parquet(self.arrow(), path, files, **options))
 
     def zarr(self, data: Data, chunk_columns: int | None = None, shard_chunks: int = 1) -> Path:
         """A group of the arrays X and y, X in chunks of 8 MB."""

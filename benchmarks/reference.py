@@ -16,7 +16,7 @@ def coefficients(model: Any) -> Floats:
 def least_squares(blocks: Iterable[Floats], targets: int = 1) -> Floats:
     """The minimum-norm coefficients of row blocks of [1, X, y], the intercept not in the norm."""
     triangles = [np.linalg.qr(block, mode="r") for block in blocks]
-    triangle = np.linalg.qr(np.vstack(triangles), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.vstack(triangles), mode="r"))
     # Below the first row, the triangle is that of the centred columns.
     top, centred = triangle[0], triangle[1:]
     slopes = np.linalg.lstsq(centred[:, 1:-targets], centred[:, -targets:], rcond=1e-11)[0]

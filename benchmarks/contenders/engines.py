@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks.contenders.job import Job
 from benchmarks.harness import Clock, Floats
@@ -47,13 +48,13 @@ def dask_array(job: Job, clock: Clock) -> Floats:
 
 def dask_ml(job: Job, clock: Clock) -> Floats:
     """Newton's method, the only solver without a penalty, on data persisted in memory."""
-    import dask
-    from dask_ml.linear_model import LinearRegression
+    from dask.base import persist
+    from dask_ml.linear_model import LinearRegression  # type: ignore[import-untyped]
 
     # One Newton step solves a quadratic.
     model = LinearRegression(solver="newton", max_iter=0)
     open_arrays = _dask_arrays(job)
-    return coefficients(clock.time(lambda: model.fit(*dask.persist(*open_arrays()))))
+    return coefficients(clock.time(lambda: model.fit(*persist(*open_arrays()))))
 
 
 def spark(job: Job, clock: Clock) -> Floats:
@@ -89,6 +90,8 @@ def _dask_arrays(job: Job) -> Callable[[], tuple[Any, Any]]:
     import dask.dataframe as dd
     import pyarrow.parquet as pq
     import zarr
+
+    threadpool_limits(1)  # dask's own threads already fill the cores
 
     def from_zarr() -> tuple[Any, Any]:
         return da.from_zarr(zarr.open_array(job.path / "X")), da.from_zarr(zarr.open_array(job.path / "y"))

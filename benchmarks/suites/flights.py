@@ -35,7 +35,7 @@ def _read(path: Path) -> Any:
 
 
 def _glum(path: Path, clock: Clock) -> Any:
-    from glum import GeneralizedLinearRegressor
+    from glum import GeneralizedLinearRegressor  # type: ignore[import-untyped]
 
     def run() -> Any:
         frame = _read(path)
