@@ -1,0 +1,54 @@
+"""Exact linear regression on data larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from streamreg.errors import ConflictError, DataError, ModelFileError, RankWarning, SkippedWarning
+
+if TYPE_CHECKING:
+    from streamreg.estimators.accumulate import accumulate
+    from streamreg.estimators.linear import LinearRegression, Ridge
+    from streamreg.estimators.loading import load
+    from streamreg.sources.formats.parquet import read_parquet
+    from streamreg.sources.formats.zarr import read_zarr
+    from streamreg.store.moments import Moments
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConflictError",
+    "DataError",
+    "LinearRegression",
+    "ModelFileError",
+    "Moments",
+    "RankWarning",
+    "Ridge",
+    "SkippedWarning",
+    "accumulate",
+    "load",
+    "read_parquet",
+    "read_zarr",
+]
+
+# Names load on first use, so that `streamreg --help` and workers import only what they need.
+_HOMES = {
+    "LinearRegression": "estimators.linear",
+    "Moments": "store.moments",
+    "Ridge": "estimators.linear",
+    "accumulate": "estimators.accumulate",
+    "load": "estimators.loading",
+    "read_parquet": "sources.formats.parquet",
+    "read_zarr": "sources.formats.zarr",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # hidden, or type checkers would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'streamreg' has no attribute {name!r}")
+        return getattr(import_module(f"streamreg.{_HOMES[name]}"), name)

@@ -1,0 +1,97 @@
+"""What the design hands to the maths: blocks of float64 numbers and category codes."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+Label: TypeAlias = Any  # a str, int, float or bool
+
+
+class Codes(NamedTuple):
+    """A category column: row i has the level `labels[codes[i]]`. Some labels may go unused."""
+
+    codes: Ints
+    labels: list[Label]
+
+
+@dataclass
+class Block:
+    """A few thousand complete rows, small enough to stay in the processor's cache."""
+
+    values: Floats  # rows × [1, numeric columns, targets], in C or Fortran order
+    precision: Floats  # for each column of `values`, the relative spacing of the type it was stored in
+    weights: Floats | None = None
+    categories: dict[str, Codes] = field(default_factory=dict)
+    sparse: Any = None  # a CSR matrix of further features
+    times: Floats | None = None  # for forgetting
+    folds: Ints | None = None  # for cross-validation
+    kept: Mask | None = None  # which of the rows read are here, where some were dropped
+    start: int = 0  # the position in its batch of the first row read
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def dropped(self) -> int:
+        return 0 if self.kept is None else len(self.kept) - len(self)
+
+    def take(self, rows: Ints | slice) -> "Block":
+        """Some of the rows."""
+        transposed = self.values.flags.f_contiguous and not isinstance(rows, slice)
+        return Block(
+            self.values.T.take(rows, axis=1).T if transposed else self.values[rows],  # type: ignore[arg-type]
+            self.precision,
+            None if self.weights is None else self.weights[rows],
+            {name: Codes(codes[rows], labels) for name, (codes, labels) in self.categories.items()},
+            None if self.sparse is None else self.sparse[rows],
+            None if self.times is None else self.times[rows],
+            None if self.folds is None else self.folds[rows],
+        )
+
+
+class Group(NamedTuple):
+    """Categories whose joint levels have coefficients, and the block columns that those multiply."""
+
+    factors: tuple[str, ...]
+    multipliers: tuple[int, ...]  # starts with 0, the column of ones
+
+
+class Effect(NamedTuple):
+    """One coefficient for each combination of levels, on one block column (0 for plain dummies)."""
+
+    factors: tuple[str, ...]
+    levels: tuple[tuple[Label, ...], ...]  # without baselines; the first factor varies fastest
+    multiplier: int
+    first: int  # the position of its first coefficient
+    group: int  # which `Group` it belongs to
+
+    @property
+    def size(self) -> int:
+        return math.prod(len(levels) for levels in self.levels)
+
+    def positions(self, categories: dict[str, Codes]) -> Ints:
+        """The coefficient of each row, or -1 where a level has none."""
+        cell: Any = 0
+        stride = 1
+        for factor, levels in zip(self.factors, self.levels, strict=True):
+            codes, labels = categories[factor]
+            index = {label: i * stride for i, label in enumerate(levels)}
+            cell = cell + np.array([index.get(label, -self.size - 1) for label in labels], np.intp)[codes]
+            stride *= len(levels)
+        return np.where(cell < 0, -1, cell + self.first)
+
+
+class Layout(NamedTuple):
+    """Which coefficient goes with which part of a block."""
+
+    size: int  # the number of coefficients, without the intercept
+    columns: Ints  # block columns that are features in their own right ...
+    positions: Ints  # ... and their coefficients
+    effects: tuple[Effect, ...]
+    targets: Ints  # block columns

@@ -1,0 +1,1 @@
+"""Covariances, tests and fit statistics. No I/O, no dask."""

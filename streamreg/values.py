@@ -1,0 +1,92 @@
+"""What Arrow and numpy types mean as numbers. Times count in seconds, from 1970 in UTC."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.types as types
+
+from streamreg.batch import Column, Field
+
+_TICKS_IN_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+NUMBER = Field("number")
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def arrow_field(kind: pa.DataType) -> Field:
+    """A list of numbers is a run of columns; its width is 0 where the type does not tell."""
+    if types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind):
+        return NUMBER
+    if types.is_null(kind):
+        return Field("empty")
+    if types.is_boolean(kind):
+        return Field("boolean")
+    if types.is_temporal(kind) and not types.is_interval(kind):
+        return Field("time")
+    if types.is_dictionary(kind):
+        return Field("category")
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
+        return Field("text")
+    if is_list(kind) and arrow_field(kind.value_type) in (NUMBER, Field("boolean")):
+        return Field("number", getattr(kind, "list_size", 0))
+    return Field("other")
+
+
+def numpy_field(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Field:
+    if len(shape) == 2 and dtype.kind in "fiub":
+        return Field("number", shape[1])
+    if len(shape) == 1:
+        for letters, kind in (("fiu", "number"), ("b", "boolean"), ("mM", "time"), ("USTO", "text")):
+            if dtype.kind in letters:
+                return Field(kind)  # type: ignore[arg-type]
+    return Field("other")
+
+
+def as_arrow(column: Column) -> pa.Array:
+    """One column as a single Arrow array, without a copy where that is possible."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, np.ndarray):
+        if not column.dtype.isnative:
+            column = column.astype(column.dtype.newbyteorder("="))
+        return pa.array(column.astype(object) if column.dtype.kind in "TU" else column)
+    return column
+
+
+def as_numbers(column: Column) -> pa.Array:
+    """One column as an Arrow array of integers, float32 or float64."""
+    array = as_arrow(column)
+    kind = array.type
+    if kind in (pa.float64(), pa.float32()) or types.is_integer(kind):
+        return array
+    if types.is_dictionary(kind):
+        return as_numbers(array.dictionary_decode())
+    if types.is_temporal(kind):
+        ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
+        if types.is_date32(kind):
+            return pc.multiply(ticks, 86400.0)
+        return pc.divide(ticks, _TICKS_IN_SECOND[getattr(kind, "unit", "ms")])
+    if types.is_decimal(kind):
+        return _decimal_numbers(array)
+    return array.cast(pa.uint8() if types.is_boolean(kind) else pa.float64())
+
+
+def _decimal_numbers(array: pa.Array) -> pa.Array:
+    # Arrow's own cast multiplies by a rounded 10⁻ˢ, which turns some 0.3 into 0.30000000000000004.
+    kind = array.type
+    if kind.precision > 38 or not 0 <= kind.scale <= 22:
+        return array.cast(pa.string()).cast(pa.float64())
+    digits = array.cast(pa.decimal128(kind.precision, kind.scale)).view(pa.decimal128(kind.precision, 0))
+    return pc.divide(digits.cast(pa.float64()), 10.0**kind.scale)
+
+
+def stored_precision(column: Column) -> float:
+    """The relative spacing of a column's floating-point type, or 0 where it is float64 or exact."""
+    if (dtype := getattr(column, "dtype", None)) is not None:
+        return float(np.finfo(dtype).eps) if dtype.kind == "f" and dtype.itemsize < 8 else 0.0
+    kind = column.type.value_type if is_list(column.type) else column.type
+    return 2.0**-23 if types.is_float32(kind) else 2.0**-10 if types.is_float16(kind) else 0.0
