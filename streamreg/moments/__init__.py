@@ -1,0 +1,1 @@
+"""The mergeable sums and their kernel. No I/O."""

@@ -1,0 +1,1 @@
+"""Pure functions from sums to coefficients, and update rules. No I/O, no dask."""

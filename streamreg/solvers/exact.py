@@ -1,0 +1,49 @@
+"""The closed form: ridge, full rank, or minimum norm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from streamreg.block import Floats, Mask
+from streamreg.moments.doubled import Doubled
+from streamreg.moments.normal import NormalEquations
+from streamreg.solvers.elimination import Elimination
+
+
+@dataclass(frozen=True)
+class Solution:
+    coef: Floats  # targets × features
+    intercept: Floats
+    rank: int  # of the features, centred where there is an intercept
+    identified: Mask  # for the intercept and each feature: whether every minimiser agrees on it
+    elimination: Elimination
+
+
+def solve(equations: NormalEquations, penalty: Floats | float = 0.0, intercept: bool = True) -> Solution:
+    """Minimise Σ sᵢ(xᵢ·w + b − yᵢ)² + Σ penaltyⱼwⱼ², taking the smallest ‖w‖ where there is a choice."""
+    features = equations.features
+    elimination = Elimination(equations, np.full(features, penalty, float), intercept)
+    fit = -elimination.residual_directions(np.arange(1 + features, equations.size))[: 1 + features]
+    null_space = elimination.null_space[: 1 + features]
+    identified = np.count_nonzero(null_space, axis=1) == 0
+    identified[elimination.empty] = False
+    if null_space.size:
+        fit = _minimum_norm(fit, null_space)
+    rank = features - len(elimination.dependent) - len(elimination.empty)
+    return Solution(np.ascontiguousarray(fit.hi[1:].T), fit.hi[0], rank, identified, elimination)
+
+
+def _minimum_norm(fit: Doubled, null_space: Floats) -> Doubled:
+    """Move [b, w] along the null space to the smallest ‖w‖, in the user's units."""
+    null_space = null_space[:, np.count_nonzero(null_space[1:], axis=0) > 1]  # constant columns are at 0
+    if not null_space.size:
+        return fit
+    size = np.abs(null_space[1:]).max(axis=1)
+    # Householder QR copes with rows of very different sizes when the largest come first.
+    involved = 1 + np.argsort(-size)[: np.count_nonzero(size)]
+    orthogonal, triangle, order = qr(null_space[involved], mode="economic", pivoting=True, check_finite=False)
+    directions = Doubled(null_space[:, order])
+    for _ in range(3):
+        fit = fit - directions @ Doubled(solve_triangular(triangle, orthogonal.T @ fit.hi[involved]))
+    return fit
