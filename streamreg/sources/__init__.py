@@ -1,0 +1,1 @@
+"""Turn what the user gave into small picklable partitions that yield bounded batches."""

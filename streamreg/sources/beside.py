@@ -1,0 +1,74 @@
+"""A source with arrays beside it, such as y and the weights, matched by position."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from streamreg.batch import Batch, Request, Schema
+from streamreg.errors import DataError, some
+from streamreg.sources.base import Mapper, Partition, Source, different_lengths
+from streamreg.sources.memory import field_of, length, rows_of
+from streamreg.values import numpy_field
+
+
+def _is_chunked(array: Any) -> bool:
+    return hasattr(array, "reader")
+
+
+def _without(request: Request, names: Any) -> Request:
+    return replace(request, fields={name: field for name, field in request.fields.items() if name not in names})
+
+
+class _Part(Partition):
+    def __init__(self, inner: Partition, arrays: dict[str, Any], start: int, stop: int) -> None:
+        self._inner, self._start = inner, start
+        self._arrays = {name: a if _is_chunked(a) else rows_of(a, start, stop) for name, a in arrays.items()}
+        self.rows, self.nbytes, self.local, self.remote = inner.rows, inner.nbytes, inner.local, inner.remote
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        arrays = {name: a.reader() if _is_chunked(a) else a for name, a in self._arrays.items()}
+        done = 0
+        for batch in self._inner.batches(_without(request, arrays)):
+            start, done = done, done + batch.rows
+            for name, array in arrays.items():
+                chunked = _is_chunked(array)
+                batch.columns[name] = (
+                    array.rows(self._start + start, self._start + done) if chunked else rows_of(array, start, done)
+                )
+            yield batch
+
+
+class Beside(Source):
+    """`arrays` are columns in memory or `ChunkedArray`s."""
+
+    def __init__(self, inner: Source, arrays: dict[str, Any]) -> None:
+        self._inner, self._arrays = inner, arrays
+        self.named = inner.named
+        self.in_memory = inner.in_memory
+
+    def schema(self) -> Schema:
+        fields = {
+            n: numpy_field(a.array.dtype, a.shape) if _is_chunked(a) else field_of(a) for n, a in self._arrays.items()
+        }
+        return self._inner.schema() | fields
+
+    def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
+        inner = self._inner.partitions(_without(request, self._arrays), mapper)
+        if any(part.rows is None for part in inner):
+            raise DataError(
+                f"the rows of {self._inner} cannot be counted before it is read, so {some(self._arrays)} cannot "
+                "be matched with them. Store it as a column there, and pass the column's name."
+            )
+        total = sum(part.rows or 0 for part in inner)
+        for name, array in self._arrays.items():
+            if length(array) != total:
+                raise different_lengths(str(self._inner), total, name, length(array))
+        parts: list[Partition] = []
+        start = 0
+        for part in inner:
+            parts.append(_Part(part, self._arrays, start, start + (part.rows or 0)))
+            start += part.rows or 0
+        return parts
+
+    def __str__(self) -> str:
+        return str(self._inner)

@@ -1,0 +1,197 @@
+"""Parquet files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from streamreg.batch import LABEL_KINDS, Batch, Request, Schema
+from streamreg.errors import DataError, missing_values, some
+from streamreg.filesystem import File
+from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES, Partition
+from streamreg.sources.filetable import FileTable, FileUnit
+from streamreg.sources.filters import Bounds, comparable
+from streamreg.sources.listing import Paths
+from streamreg.sources.stored import Survey
+from streamreg.values import arrow_field
+
+# Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
+# nearly twice as fast as decoding all columns in step.
+_WHOLE_GROUP_BYTES = 144 << 20
+_COLUMNS_AT_ONCE_BYTES = 512 << 10
+
+
+def read_parquet(path: Paths, filters: Any = None, storage_options: dict[str, Any] | None = None) -> "ParquetTable":
+    """Name a parquet table: a file, folder, glob or URL, or a list of them. Nothing is read yet.
+
+    `filters` is a list of `(column, operator, value)` that must all hold, or a list of such lists of which
+    one must. `storage_options` go to fsspec, and are never saved.
+    """
+    return ParquetTable(path, storage_options, filters)
+
+
+class _Unit(FileUnit):
+    __slots__ = ()
+
+    @contextmanager
+    def opened(self, dictionaries: Sequence[str] = (), streaming: bool = False) -> Iterator[pq.ParquetFile]:
+        remote = self.reading.store.remote
+        options = {
+            "pre_buffer": remote and not streaming,
+            "buffer_size": (4 << 20 if remote else 64 << 10) if streaming else 0,
+            "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow silently
+            "page_checksum_verification": True,
+        }
+        try:
+            with self.reading.store.open(self.file) as handle:
+                file = pq.ParquetFile(handle, **options)
+                if dictionaries and (stored := [n for n in dictionaries if n in file.schema_arrow.names]):
+                    file = pq.ParquetFile(handle, metadata=file.metadata, read_dictionary=stored, **options)
+                yield file
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise DataError(
+                f"cannot read {self.url} as parquet: it is truncated, corrupt, or being written or replaced "
+                f"({str(error).strip()}). Repair or remove it, or try again when its writer is done."
+            ) from error
+
+    def stored_schema(self, file: pq.ParquetFile) -> Schema:
+        arrow = file.schema_arrow
+        schema = {name: arrow_field(kind) for name, kind in zip(arrow.names, arrow.types, strict=True)}
+        if len(schema) < len(arrow):
+            repeated = {name for name in schema if arrow.names.count(name) > 1}
+            raise DataError(f"{self.url} has several columns called {some(repeated)}. Rename them.")
+        index = (arrow.pandas_metadata or {}).get("index_columns", [])
+        for name in schema:
+            if name in index or name.startswith(("__index_level_", "__null_dask_index")):
+                schema[name] = schema[name]._replace(auxiliary=True)
+        return schema
+
+    def survey(self, request: Request, earlier: str | None) -> Survey:
+        with self.opened() as file:
+            stored, metadata = self.stored_schema(file), file.metadata
+        parts: list[Any] = []
+        whole = True
+        if metadata.num_rows:
+            self.check(stored, request)
+            leaves = {metadata.schema.column(i).path: i for i in range(metadata.num_columns)}
+            strict = {} if request.nulls_allowed else {n: leaves[n] for n in request.fields if n in leaves}
+            nulls = dict.fromkeys(strict, 0)
+            start = 0
+            for index in range(metadata.num_row_groups):
+                group = metadata.row_group(index)
+                remaining = self.filter.given(lambda name: self._bounds(group, leaves, name))  # noqa: B023
+                if remaining.clauses and group.num_rows:
+                    self._extend(parts, index, start, group.num_rows, request, remaining.passes_all)
+                if remaining.passes_all:
+                    for name, leaf in strict.items():
+                        nulls[name] += getattr(group.column(leaf).statistics, "null_count", 0) or 0
+                whole &= remaining.passes_all
+                start += group.num_rows
+            for name, count in nulls.items():
+                if count:
+                    raise missing_values(name, count, self.url)
+        return Survey(parts, self.file.version, "" if whole else str(self.filter), earlier == self.file.version)
+
+    def _extend(self, parts: list["_Groups"], index: int, start: int, rows: int, request: Request, whole: bool) -> None:
+        nbytes = rows * request.row_bytes
+        if not parts or parts[-1].stop != index or parts[-1].nbytes + nbytes > PARTITION_BYTES // 4:
+            parts.append(_Groups(self, index, index, start, 0, 0))
+        last = parts[-1]
+        last.stop, last.nbytes = index + 1, last.nbytes + nbytes
+        last.rows = last.rows + rows if whole and last.rows is not None else None
+
+    def _bounds(self, group: pq.RowGroupMetaData, leaves: dict[str, int], name: str) -> Bounds | None:
+        statistics = group.column(leaves[name]).statistics if name in leaves else None
+        if statistics is None or not statistics.has_min_max:
+            return None
+        try:
+            low, high = (comparable(end, self.reading.filtered[name].kind) for end in (statistics.min, statistics.max))
+        except (TypeError, ValueError):  # a type whose bounds Arrow does not decode
+            return None
+        may_hide_nan = statistics.physical_type in ("FLOAT", "DOUBLE")
+        return Bounds(low, high, statistics.null_count == 0 and not may_hide_nan) if low <= high else None
+
+
+@dataclass(repr=False, slots=True)
+class _Groups(Partition):
+    """Consecutive row groups of one file."""
+
+    unit: _Unit
+    first: int
+    stop: int
+    start: int
+    rows: int | None
+    nbytes: int
+
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.unit.reading.store.remote
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        streaming = self.nbytes > _WHOLE_GROUP_BYTES
+        text = [name for name in request.labels if request.fields[name].kind in LABEL_KINDS]
+        start, groups = self.start, range(self.first, self.stop)
+        with self.unit.opened(text, streaming) as file:
+            names = self.unit.wanted(set(file.schema_arrow.names), request)
+            expected = sum(file.metadata.row_group(i).num_rows for i in groups if i < file.num_row_groups)
+            if streaming:
+                batches = file.iter_batches(
+                    max(1024, 2 * BATCH_BYTES // request.row_bytes), groups, names, use_threads=False
+                )
+                pieces = (({name: batch[name] for name in names}, len(batch)) for batch in batches)
+            else:
+                pieces = (piece for piece in [(self._decode(file, names, expected), expected)])
+            for columns, rows in pieces:
+                if any(len(column) != rows for column in columns.values()):
+                    raise OSError("its columns differ in length")
+                yield self.unit.batch(columns, rows, start, request)
+                start += rows
+            if start - self.start != (expected if self.rows is None else self.rows):
+                raise OSError(f"{start - self.start:,} rows were read, which is not what its footer said")
+
+    def _decode(self, file: pq.ParquetFile, names: list[str], rows: int) -> dict[str, Any]:
+        step = max(1, len(names) if self.remote else _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1))
+        columns: dict[str, Any] = {}
+        for i in range(0, len(names), step):
+            table = file.read_row_groups(range(self.first, self.stop), names[i : i + step], use_threads=False)
+            columns.update(zip(table.column_names, table.columns, strict=True))
+        return {name: columns[name] for name in names}
+
+
+class ParquetTable(FileTable):
+    format = "parquet"
+    suffixes = (
+        ".parquet",
+        ".parq",
+        ".pq",
+        ".pqt",
+        *(f".parquet.{c}" for c in ("gz", "gzip", "snappy", "zst", "zstd")),
+    )
+    unit_type = _Unit
+
+    @classmethod
+    def matches(cls, file: File) -> bool:
+        """Hive and Athena write parquet files with no suffix."""
+        name = file.path.rpartition("/")[2]
+        return super().matches(file) or ("." not in name and file.size > 0 and any(map(str.isdigit, name)))
+
+    def file_schema(self, unit: _Unit) -> Schema:
+        with unit.opened() as file:
+            schema, metadata = unit.stored_schema(file), file.metadata
+        if ragged := [name for name, field in schema.items() if field.width == 0]:
+            # A list is a run of columns if the footer's count of values is a multiple of the rows.
+            group = metadata.row_group(0) if metadata.num_rows else None
+            chunks = [group.column(i) for i in range(group.num_columns)] if group else []
+            counts = {chunk.path_in_schema.rsplit(".", 2)[0]: chunk.num_values for chunk in chunks}
+            for name in ragged:
+                width, rest = divmod(counts.get(name, 0), group.num_rows if group else 1)
+                schema[name] = schema[name]._replace(width=width, kind="other" if rest or not width else "number")
+        return schema
+
+
+SOURCE = ParquetTable

@@ -1,0 +1,145 @@
+"""From paths, folders and globs to the files that they name."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeAlias
+
+from streamreg.errors import DataError, some
+from streamreg.filesystem import File, Store, described, is_hidden
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Sequence[Path]
+
+_TABLE_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
+_ICEBERG_FILE = re.compile(r"/metadata/[^/]*\.metadata\.json(\.gz)?$")
+
+
+class Listing(NamedTuple):
+    named: list[File]  # files that the user named one by one
+    found: list[File]  # files in folders and globs, hidden ones too
+    roots: list[str]  # the folders that were searched
+    absent: list[str]  # paths that lead nowhere
+
+    def visible(self) -> list[File]:
+        return [file for file in self.found if not is_hidden(file.path.rpartition("/")[2])]
+
+
+class Location:
+    """Paths on one file system, made absolute so that they mean the same in any process."""
+
+    def __init__(self, paths: Paths, storage_options: dict[str, Any] | None = None) -> None:
+        urls = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        if not urls:
+            raise DataError("the list of files is empty, so there are no rows.")
+        if len({url.rpartition("://")[0] or "file" for url in urls}) > 1:
+            raise DataError("the paths are on different file systems. Fit one, and add the other with partial_fit.")
+        self.store = Store(urls[0], storage_options)
+        self.paths = [self.store.path(url if self.store.remote else _absolute(url)) for url in urls]
+
+    @property
+    def urls(self) -> list[str]:
+        return [self.store.url(path) for path in self.paths]
+
+    def canonical(self, path: str) -> str:
+        return self.store.url(path) if self.store.remote else os.path.realpath(path)
+
+    def __str__(self) -> str:
+        more = f" and {len(self.paths) - 1:,} more" if len(self.paths) > 1 else ""
+        return self.store.url(self.paths[0]) + more
+
+    def read(self) -> Listing:
+        listing = Listing([], [], [], [])
+        try:
+            with ThreadPoolExecutor(16) as pool:
+                for part in (pool.map if self.store.remote else map)(self._list_path, self.paths):
+                    for everything, some_of_it in zip(listing, part, strict=True):
+                        everything.extend(some_of_it)  # type: ignore[attr-defined]
+                self._refuse_tables(listing, pool)
+        except OSError as error:
+            raise DataError(f"cannot list {self}: {error}. Check the path and the right to read it.") from error
+        return listing
+
+    def _list_path(self, path: str) -> Listing:
+        store = self.store
+        try:
+            if file := store.stat(path):
+                return Listing([file], [], [], [])
+            return Listing([], sorted(store.walk(path)), [path], [])
+        except (FileNotFoundError, NotADirectoryError):
+            if not glob.has_magic(path):
+                return Listing([], [], [], [path])
+        root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
+        found = []
+        for match, info in store.fs.glob(path, detail=True).items():
+            if not any(is_hidden(name) for name in match[len(root) :].split("/")):
+                file = described(info) if store.remote and info["type"] == "file" else store.stat(match)
+                found += [file] if file else store.walk(match)
+        return Listing([], sorted(set(found)), [root], [])
+
+    def _refuse_tables(self, listing: Listing, pool: ThreadPoolExecutor) -> None:
+        """Table formats keep superseded and deleted rows among their files."""
+        for file in listing.found:
+            folder, _, name = file.path.rpartition("/")
+            if name in _TABLE_FOLDERS:
+                raise self._table_error(folder, _TABLE_FOLDERS[name])
+            if name.endswith((".json", ".json.gz")) and _ICEBERG_FILE.search(file.path):
+                raise self._table_error(posixpath.dirname(folder), "an Iceberg")
+        # A walk has seen its own folder; a glob has not, and neither has seen the folders above.
+        walked = set(listing.roots) & set(self.paths)
+        starts = {posixpath.dirname(root) for root in walked}
+        if len(walked) < len(listing.roots):
+            starts |= {re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.path) for file in listing.found}
+        probes = [(folder, name) for folder in _with_parents(starts) for name in (*_TABLE_FOLDERS, "metadata")]
+        for (folder, _), kind in zip(
+            probes, (pool.map if self.store.remote else map)(self._table_at, probes), strict=True
+        ):
+            if kind:
+                raise self._table_error(folder, kind)
+
+    def _table_at(self, probe: tuple[str, str]) -> str | None:
+        try:
+            paths = self.store.fs.ls("/".join(probe), detail=False)
+        except OSError:  # absent, or above what this user may read
+            return None
+        return _TABLE_FOLDERS.get(probe[1]) or ("an Iceberg" if any(map(_ICEBERG_FILE.search, paths)) else None)
+
+    def _table_error(self, folder: str, kind: str) -> DataError:
+        return DataError(
+            f"{self.store.url(folder)} is {kind} table: its files also hold superseded and deleted rows. "
+            "Read it with that format's own library and pass the batches, or export it to plain parquet."
+        )
+
+    def require_present(self, listing: Listing) -> None:
+        if listing.absent:
+            raise DataError(f"no such file or folder: {some(map(self.store.url, listing.absent))}. Check the path.")
+
+    def gone(self, names: Collection[str]) -> list[str]:
+        """Those of the file names, as `Store.name` gives them, that are on this file system and are no more."""
+        mine = [name for name in names if name.rpartition("://")[0] == self.urls[0].rpartition("://")[0]]
+        present: set[str] = set()
+        for folder in {posixpath.dirname(name) for name in mine}:
+            try:
+                children = self.store.fs.ls(folder, detail=False) if self.store.remote else os.listdir(folder)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            present.update(f"{folder}/{posixpath.basename(child)}" for child in children)
+        return [name for name in mine if name not in present]
+
+
+def _absolute(url: str) -> str:
+    path = os.path.expanduser(url.rpartition("://")[2])
+    # ".." after a symbolic link does not cancel it.
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def _with_parents(folders: Iterable[str]) -> set[str]:
+    found = set()
+    for folder in folders:
+        while folder.strip("/") and folder not in found and not folder.endswith(":"):
+            found.add(folder)
+            folder = posixpath.dirname(folder)
+    return found

@@ -1,0 +1,176 @@
+"""From whatever the user passed as X, y and sample_weight to one source."""
+
+import os
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from streamreg.batch import Batch, Request, Schema
+from streamreg.errors import DataError, some
+from streamreg.sources.base import ARRAY, PARTITION_BYTES, Mapper, Partition, Source
+from streamreg.sources.beside import Beside
+from streamreg.sources.formats import formats
+from streamreg.sources.formats.zarr import ZarrTable, located
+from streamreg.sources.lazy import DaskTable, as_dask_array
+from streamreg.sources.listing import Location, Paths
+from streamreg.sources.memory import MemoryTable, as_column, is_frame
+from streamreg.sources.ranges import OpenZarr
+from streamreg.sources.stored import StoredSource
+
+# What arrays passed beside X are called, in messages and in a model that is updated later.
+TARGET, WEIGHT = "<y>", "<sample_weight>"
+
+
+class Data(NamedTuple):
+    source: Source
+    targets: str | list[str] | None  # column names, as given
+    weight: str | None
+
+
+def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
+    if (items := _items(X)) is not None:
+        return _Stream.open(items, y, sample_weight)
+    lazy = _is_dask(X)
+    source = DaskTable(X, {}) if lazy else _open(X)
+    names: dict[str, Any] = {TARGET: None, WEIGHT: None}
+    beside = {}
+    for name, value in ((TARGET, y), (WEIGHT, sample_weight)):
+        if _is_names(value) and source.named:
+            names[name] = value if isinstance(value, str) else list(value)
+        elif value is not None:
+            names[name], beside[name] = name, _open_beside(value, name, source)
+    return Data(_joined(X, source, beside) if beside else source, names[TARGET], names[WEIGHT])
+
+
+def from_spec(spec: dict[str, Any], storage_options: dict[str, Any] | None) -> StoredSource:
+    return formats()[spec["format"]](spec["paths"], storage_options, **spec["options"])
+
+
+def _is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__") and type(value).__module__.startswith("dask")
+
+
+def _is_zarr(value: Any) -> bool:
+    return "zarr" in sys.modules and isinstance(value, sys.modules["zarr"].Array | sys.modules["zarr"].Group)
+
+
+def _is_names(value: Any, kinds: Any = str) -> bool:
+    listed = isinstance(value, list | tuple) and bool(value) and all(isinstance(item, kinds) for item in value)
+    return listed or isinstance(value, kinds)
+
+
+def _open(X: Any) -> Source:
+    source: Source
+    if isinstance(X, Source):
+        source = X.relisted() if isinstance(X, StoredSource) else X
+    elif _is_names(X, str | os.PathLike):
+        source = _open_paths(X)
+    elif _is_zarr(X):
+        source = located(X) or OpenZarr(X)
+    else:
+        return MemoryTable(X)
+    if isinstance(source, StoredSource):
+        source.location.require_present(source.listing)
+    return source
+
+
+def _open_paths(paths: Paths) -> StoredSource:
+    location = Location(paths)
+    listing = location.read()
+    found = [name for name, kind in formats().items() if kind.recognises(listing)]
+    if "zarr" in found:  # its chunks have no suffix, like some parquet files
+        found = ["zarr"]
+    if len(found) > 1:
+        raise DataError(f"{location} holds files of the formats {some(found)}. Choose with sr.read_{found[-1]}(path).")
+    source = formats()[found[0] if found else "parquet"](paths)
+    source.listing = listing
+    return source
+
+
+def _open_beside(value: Any, name: str, source: Source) -> Any:
+    if _is_dask(value):
+        return value
+    if isinstance(value, str) and not os.path.exists(value) and "://" not in value:
+        raise DataError(f"{source} is an array, so it has no column {value!r}. Pass an array as {name.strip('<>')}.")
+    if isinstance(value, Source | str | os.PathLike) or _is_zarr(value):
+        opened = _open(value)
+        if isinstance(opened, OpenZarr) and not opened.named:
+            return opened.arrays[ARRAY]
+        if not isinstance(opened, ZarrTable):
+            raise DataError(f"{name.strip('<>')} must be an array or the name of a column of X, not {opened}.")
+        opened.only_array()
+        return opened
+    column = as_column(value, name.strip("<>"))
+    if getattr(column, "ndim", 1) not in (1, 2):
+        raise DataError(f"{name.strip('<>')} must have one value for each row, and has shape {column.shape}.")
+    return column
+
+
+def _joined(X: Any, source: Source, beside: dict[str, Any]) -> Source:
+    if isinstance(source, ZarrTable) and all(isinstance(value, ZarrTable) for value in beside.values()):
+        others = {name: [t.location.urls[0], t.options["absent_chunks"]] for name, t in beside.items()}
+        joined = ZarrTable(source.location.urls, source.location.store.options, source.options["absent_chunks"], others)
+        joined.listing = source.listing
+        return joined
+    beside = {name: value.only_array() if isinstance(value, ZarrTable) else value for name, value in beside.items()}
+    if _is_dask(X) or (any(map(_is_dask, beside.values())) and not source.in_memory):
+        if not isinstance(source, DaskTable | ZarrTable):
+            raise DataError(f"a dask collection cannot be matched with the rows of {source}. Pass a column name.")
+        data = as_dask_array(source.only_array()) if isinstance(source, ZarrTable) else X
+        return DaskTable(data, {name: v if _is_dask(v) else as_dask_array(v) for name, v in beside.items()})
+    return Beside(source, {name: as_column(v.compute(), name) if _is_dask(v) else v for name, v in beside.items()})
+
+
+def _items(X: Any) -> Any:
+    """An iterator over the batches of X if it is a stream of them, else None."""
+    if isinstance(X, Iterator | pa.RecordBatchReader):
+        return iter(X)
+    if isinstance(X, list) and X and is_frame(X[0]):
+        return iter(X)
+    if hasattr(X, "collect_batches"):  # a polars LazyFrame
+        return iter(X.collect_batches())
+    if hasattr(X, "scanner"):  # an Arrow dataset
+        return iter(X.to_batches())
+    return None
+
+
+class _Stream(Source, Partition):
+    """An iterator of frames, or of (X, y) or (X, y, sample_weight). It can be read once."""
+
+    local = in_memory = True
+    rows = None
+    nbytes = PARTITION_BYTES
+
+    def __init__(self, first: Source, rest: Iterator[Source]) -> None:
+        self.named, self._schema = first.named, first.schema()
+        self._sources: Iterator[Source] | None = chain([first], rest)
+
+    @classmethod
+    def open(cls, items: Iterator[Any], y: Any, sample_weight: Any) -> Data:
+        if not all(value is None or _is_names(value) for value in (y, sample_weight)):
+            raise DataError("with an iterator of batches, pass column names, or yield (X, y) for each batch.")
+        opened = (open_data(*item) if isinstance(item, tuple) else open_data(item, y, sample_weight) for item in items)
+        if (first := next(opened, None)) is None:
+            raise DataError("the iterator is empty or used up, so there are no rows.")
+        return first._replace(source=cls(first.source, (data.source for data in opened)))
+
+    def schema(self) -> Schema:
+        return self._schema
+
+    def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
+        return [self]
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        if self._sources is None:
+            raise DataError("an iterator can be read only once, and this needs several passes. Pass files or a frame.")
+        sources, self._sources, start = self._sources, None, 0
+        for number, source in enumerate(sources):
+            if not source.in_memory:
+                raise DataError(f"batch {number} of X is not in memory. To fit several files, pass a list of paths.")
+            for part in source.partitions(request, lambda function, items, remote: [*map(function, items)]):
+                for batch in part.batches(request):
+                    yield Batch(batch.columns, batch.rows, f"batch {number} of X", start)
+                    start += batch.rows
