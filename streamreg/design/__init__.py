@@ -1,0 +1,1 @@
+"""Turn a batch into numbers: column choice, formulas, categories, weights, missing values."""
