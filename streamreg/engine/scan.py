@@ -1,0 +1,83 @@
+"""The one scan that serves every pass: pack partitions into tasks, fold each, merge in a tree."""
+
+import operator
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from streamreg.batch import Request
+from streamreg.engine.cluster import active_client, cluster_threads, map_on_cluster, run_on_cluster
+from streamreg.engine.progress import Progress
+from streamreg.engine.tasks import Fold, Merge, R, Work, cost, pack, shared_graph, task_bytes
+from streamreg.engine.threads import run_on_threads, thread_count
+from streamreg.sources.base import Partition, Source
+
+_REQUESTS_AT_ONCE = 32
+_MOST_ITEMS_A_TASK = 1000
+
+
+def plan(source: Source, request: Request) -> list[Partition]:
+    """A source's partitions. Footers and other metadata are read where the data is."""
+    return source.partitions(request, map_items)
+
+
+def scan(
+    partitions: Sequence[Partition],
+    request: Request,
+    fold: Fold[R],
+    merge: Callable[[R, R], R] = operator.add,
+    least_bytes: int = 0,
+) -> R:
+    """Fold all the rows into one result. `merge` gets earlier rows on its left.
+
+    `fold` must be picklable and pure, since a task can run twice. `least_bytes` is the smallest task worth
+    a result of its own.
+    """
+    if not partitions:
+        return fold(iter(()))
+    results: dict[int, R] = {}
+    scan_groups([partitions], request, fold, results.__setitem__, merge, least_bytes)
+    return results[0]
+
+
+def scan_groups(
+    groups: Sequence[Sequence[Partition]],
+    request: Request,
+    fold: Fold[R],
+    finished: Callable[[int, R], None],
+    merge: Callable[[R, R], R] = operator.add,
+    least_bytes: int = 0,
+) -> None:
+    """Fold each non-empty group of partitions apart, calling `finished(index, result)` here as each ends."""
+    partitions = [partition for group in groups for partition in group]
+    if not partitions:
+        return
+    client = None if partitions[0].local else active_client()
+    size = task_bytes(sum(map(cost, partitions)), cluster_threads(client) if client else thread_count(), least_bytes)
+    works = [[Work(parts, request, fold) for parts in pack(group, size, least_bytes)] for group in groups]
+    counted = all(partition.rows is not None for partition in partitions)
+    tasks = [work for group in works for work in group]
+    run = partial(run_on_cluster, client) if client else run_on_threads
+    with closing(Progress(sum(work.rows for work in tasks) if counted else None, len(tasks))) as progress:
+        run(works, shared_graph(partitions), Merge(merge), finished, progress)
+
+
+def map_items(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
+    """Call a function that reads a little metadata on each item, on the workers if there are any."""
+    if not items or not (client := active_client()):
+        return _map_here(function, items, remote)
+    size = min(_MOST_ITEMS_A_TASK, -(-len(items) // cluster_threads(client)))
+    calls = [partial(_map_here, function, items[i : i + size], remote) for i in range(0, len(items), size)]
+    return [result for results in map_on_cluster(client, calls) for result in results]
+
+
+def _map_here(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
+    if not remote:
+        return [function(item) for item in items]
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        return list(pool.map(function, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,139 @@
+"""The unit of scheduling: several partitions, folded into one small result."""
+
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from functools import cache, reduce
+from typing import Any, TypeAlias, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from streamreg.batch import Batch, Request
+from streamreg.sources.base import GraphPartition, Partition
+
+R = TypeVar("R")
+Fold: TypeAlias = Callable[[Iterator[Batch]], R]
+
+FAN_IN = 8
+_LEAST_BYTES, _MOST_BYTES = 4 << 20, 512 << 20
+_MOST_GRAPH_BYTES = 32 << 20  # the inputs of a task on a dask collection are all in memory at once
+_FILE_BYTES = 256 << 10  # opening a partition takes about as long as decoding this much
+
+
+def cost(partition: Partition) -> int:
+    return partition.nbytes + _FILE_BYTES
+
+
+def task_bytes(total: int, threads: int, least: int = 0) -> int:
+    """Several tasks for each thread, so that they end together, but none so small that it is all overhead."""
+    return max(least, _LEAST_BYTES, min(_MOST_BYTES, total // (8 * threads)))
+
+
+def pack(partitions: Sequence[Partition], size: int, least: int = 0) -> list[list[Partition]]:
+    """Consecutive partitions in packs of about `size` bytes."""
+    if partitions and isinstance(partitions[0], GraphPartition):
+        size = max(least, min(size, _MOST_GRAPH_BYTES))
+    total = sum(map(cost, partitions))
+    packs: list[list[Partition]] = [[] for _ in range(max(1, round(total / size)))]
+    before = 0
+    for partition in partitions:
+        packs[(2 * before + cost(partition)) * len(packs) // (2 * total)].append(partition)
+        before += cost(partition)
+    return [parts for parts in packs if parts]
+
+
+class Work:
+    """A task: it folds its partitions. Its arguments are the values of `inputs` in a dask graph."""
+
+    def __init__(self, partitions: Sequence[Partition], request: Request, fold: Fold[Any]) -> None:
+        self.partitions = len(partitions)
+        self.rows = sum(partition.rows or 0 for partition in partitions)
+        self.inputs = [key for p in partitions if isinstance(p, GraphPartition) for key in p.keys]
+        self._parts = [(p.loader(), len(p.keys)) if isinstance(p, GraphPartition) else p for p in partitions]
+        self._request, self._fold = request, fold
+        self.watch: Callable[[int], None] = _stop_if_cancelled  # told of each batch's rows; it may raise
+
+    def __repr__(self) -> str:
+        return f"<streamreg task of {self.partitions} partitions>"
+
+    def __dask_tokenize__(self) -> str:
+        return uuid.uuid4().hex  # stored data can change under the same names
+
+    def __call__(self, *inputs: Any) -> Any:
+        with _one_blas_thread():
+            return self.run(*inputs)
+
+    def run(self, *inputs: Any) -> Any:
+        return self._fold(self._batches(iter(inputs)))
+
+    def _batches(self, inputs: Iterator[Any]) -> Iterator[Batch]:
+        for part in self._parts:
+            partition = part if isinstance(part, Partition) else part[0](*(next(inputs) for _ in range(part[1])))
+            for batch in partition.batches(self._request):
+                yield batch
+                self.watch(batch.rows)
+                batch.columns = {}  # free it before the next is decoded, whoever still refers to it
+
+
+def _stop_if_cancelled(rows: int) -> None:
+    if distributed := sys.modules.get("distributed"):
+        try:
+            worker = distributed.get_worker()
+            task = worker.state.tasks.get(worker.get_current_task())
+        except (ValueError, KeyError):  # not on a worker
+            return
+        if task is None or task.state == "cancelled":
+            raise CancelledError
+
+
+class Merge:
+    def __init__(self, merge: Callable[[Any, Any], Any]) -> None:
+        self._merge = merge
+
+    def __call__(self, *results: Any) -> Any:
+        return reduce(self._merge, results)
+
+
+def tree(leaves: list[Any], join: Callable[[list[Any]], Any]) -> Any:
+    """Join neighbours, and then their results, until one is left."""
+    while len(leaves) > 1:
+        groups = (leaves[i : i + FAN_IN] for i in range(0, len(leaves), FAN_IN))
+        leaves = [join(group) if len(group) > 1 else group[0] for group in groups]
+    return leaves[0]
+
+
+def shared_graph(partitions: Sequence[Partition]) -> dict[Any, Any]:
+    """The graph that computes the inputs of these partitions, which come from one source."""
+    return dict(partitions[0].graph) if partitions and isinstance(partitions[0], GraphPartition) else {}
+
+
+def add_task(graph: dict[Any, Any], name: str, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    key = (name, len(graph))
+    graph[key] = (function, *inputs)
+    return key
+
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is process-wide, so the first task in sets it and the last one out lifts it."""
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()

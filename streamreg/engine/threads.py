@@ -1,0 +1,59 @@
+"""Running a scan on dask's threads."""
+
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any
+
+import dask
+import dask.threaded
+from dask.system import CPU_COUNT
+
+from streamreg.engine.progress import Progress
+from streamreg.engine.tasks import Merge, Work, add_task, tree
+
+
+def thread_count() -> int:
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def run_on_threads(
+    groups: list[list[Work]],
+    graph: dict[Any, Any],
+    merge: Merge,
+    finished: Callable[[int, Any], None],
+    progress: Progress,
+) -> None:
+    stopped = threading.Event()
+
+    def watch(rows: int) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        progress.advance(rows=rows)
+
+    for group in groups:
+        for work in group:
+            work.watch = watch
+    if not graph and len(groups) == len(groups[0]) == 1:
+        return finished(0, groups[0][0].run())  # alone, it may as well have all of BLAS's threads
+
+    name = f"streamreg-{uuid.uuid4().hex}"
+    leaves = [[add_task(graph, name, work, work.inputs) for work in group] for group in groups]
+    roots = {tree(keys, lambda inputs: add_task(graph, name, merge, inputs)): i for i, keys in enumerate(leaves)}
+    every_leaf = {key for keys in leaves for key in keys}
+
+    def after(key: Any, result: Any, *_: Any) -> None:
+        progress.advance(tasks=key in every_leaf)
+        if key in roots:
+            finished(roots[key], result)
+
+    try:
+        dask.threaded.get(
+            graph,
+            list(roots),
+            num_workers=dask.config.get("num_workers", None),
+            callbacks=[(None, None, None, after, None)],
+        )
+    finally:
+        stopped.set()
