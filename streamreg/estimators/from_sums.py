@@ -1,0 +1,198 @@
+"""Estimators that are a function of the sums, and so update exactly."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from streamreg.block import Floats
+from streamreg.design.choice import Options, narrowed
+from streamreg.design.coding import Coding
+from streamreg.design.design import Design
+from streamreg.errors import DataError
+from streamreg.estimators.accumulate import count_all, forgetting_of
+from streamreg.estimators.base import LinearModel
+from streamreg.estimators.checkpoint import Checkpoint
+from streamreg.moments.normal import NormalEquations, normal_equations
+from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
+from streamreg.passes.planning import design_for_rows
+from streamreg.passes.predicting import Predictor
+from streamreg.passes.summing import check_sums, require_rows
+from streamreg.sources.resolve import Data, open_data
+from streamreg.sources.stored import StoredSource
+from streamreg.store.history import History
+from streamreg.store.ledger import Credentials
+from streamreg.store.modelfile import Path
+from streamreg.store.moments import Moments, Tally
+
+
+class Solved(NamedTuple):
+    coef: Floats  # targets × features
+    intercept: Floats
+    results: dict[str, Any]  # further fitted attributes
+
+
+class SumsModel(LinearModel):
+    """A subclass has a constructor and `_solve`."""
+
+    half_life: Any = None
+    time_column: str | None = None
+    moments_: Moments
+
+    def _solve(self, equations: NormalEquations, coding: Coding, moments: Moments) -> Solved:
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        """Refuse bad parameters before the pass, not after it."""
+
+    def _options(self) -> Options:
+        self._check_parameters()
+        return super()._options()._replace(forgetting=forgetting_of(self.half_life, self.time_column))
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, checkpoint: Path | None = None) -> Self:
+        """Fit in one pass, forgetting any earlier fit.
+
+        X is a table, with `y` and `sample_weight` naming its columns; an array, with arrays beside it; or
+        `Moments`. With `checkpoint`, the work is saved to that path as it goes, the same call resumes from
+        it, and the finished model is left there.
+        """
+        options = self._options()
+        if isinstance(X, Moments):
+            return self._learn(X, self._design_within(X, y, sample_weight), History(), "these sums")
+        return self._fit_data(open_data(X, y, sample_weight), options, checkpoint)
+
+    def _fit_data(self, data: Data, options: Options, checkpoint: Path | None) -> Self:
+        if checkpoint is None:
+            moments = count_all(data, options)
+            self._learn(moments, moments.design, History(), data.source)
+            self._call = None
+            return self
+        with Checkpoint(checkpoint, self._identity(), data, self._revisions) as saved:
+            state = saved.saved_state()
+            resumed = Moments.from_state(state["moments"], Credentials()) if state else None
+            moments = count_all(
+                data, options, resumed, lambda so_far: saved.offer(lambda: {"moments": so_far().state()})
+            )
+            self._learn(moments, moments.design, History(), data.source)
+        self._call = saved.call
+        self.save(checkpoint, saved.storage_options)
+        return self
+
+    def partial_fit(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        keep_deleted: bool = False,
+        unreadable: Literal["raise", "skip"] = "raise",
+    ) -> Self:
+        """Add what is new, giving the model that a fit of everything would give.
+
+        Files and zarr rows that were counted before are skipped; arrays and frames are simply added.
+        Without X, it looks at the sources of earlier fits. It refuses if a counted file has changed, or has
+        vanished while others appeared: `refresh` follows such changes, and `keep_deleted=True` says that
+        vanished files were deleted for good and their rows should stay. `unreadable="skip"` leaves new files
+        with a bad footer or schema for a later update, with a warning.
+        """
+        if unreadable not in ("raise", "skip"):
+            raise ValueError(f'unreadable must be "raise" or "skip", not {unreadable!r}.')
+        if X is not None and not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        moments = self._updatable()
+        if isinstance(X, Moments):
+            added = moments.with_segments(X.segments_in(moments.design))
+            return self._update((moments + X, added.tally), "these sums")
+        if X is None:
+            sources = remembered_sources(moments.sources, moments.credentials)
+        else:
+            data = open_data(X, y, sample_weight)
+            if not isinstance(data.source, StoredSource):
+                design = design_for_rows(moments.design, data, type(self).__name__)
+                return self._update(add_rows(moments, data.source, design, design.request()), data.source)
+            sources = [self._stored(data)]
+        return self._update(add_new_files(moments, sources, keep_deleted, unreadable == "skip"), sources[0])
+
+    def refresh(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
+        """Become a fresh fit of the sources as they are now, re-reading only what that takes.
+
+        X replaces the sources of earlier fits: with a newer filter, it makes a rolling window. Rows that
+        were added from memory stay.
+        """
+        moments = self._updatable()
+        if X is None:
+            sources = remembered_sources(moments.sources, moments.credentials)
+        else:
+            sources = [self._stored(open_data(X, y, sample_weight))]
+        return self._update(follow(moments, sources, moments.design.request()), sources[0])
+
+    def _updatable(self) -> Moments:
+        self._require_fitted()
+        options, design = self._options(), self.moments_.design
+        if options.forgetting not in (None, design.forgetting):
+            raise ValueError("half_life or time_column differs from that of the fit. Call fit to start again.")
+        return self.moments_
+
+    def _stored(self, data: Data) -> StoredSource:
+        """The source, if it can be read just as the model's own were, now and at any later refresh."""
+        design = self.moments_.design
+        if not isinstance(data.source, StoredSource):
+            raise DataError("refresh needs data in files. To fit arrays or frames afresh, call fit.")
+        if data.targets is not None or data.weight is not None or not (design.named and data.source.named):
+            reading = design_for_rows(design, data, type(self).__name__)
+            if (reading.targets, reading.weight, reading.terms) != (
+                design.targets,
+                design.weight,
+                design.terms,
+            ):
+                raise DataError(
+                    f"the target, weights or columns of {data.source} are not given as they were in the first fit. "
+                    "Give them the same way, or call fit to start again."
+                )
+        return data.source
+
+    def _design_within(self, moments: Moments, y: Any, sample_weight: Any) -> Design:
+        """The design for the features and target that this estimator asks of existing sums."""
+        whole = moments.design
+        if sample_weight is not None or not (y is None or isinstance(y, str | list)):
+            raise DataError("sums already hold their targets and weights: pass them to sr.accumulate instead.")
+        if self._options().forgetting not in (None, whole.forgetting):
+            raise DataError("these sums were made without this half_life: pass it to sr.accumulate too.")
+        return narrowed(whole, self.features, self.formula, y, self.missing)
+
+    def _update(self, counted: Counted, origin: object) -> Self:
+        moments, added = counted
+        if [id(s.tally) for s in moments.segments] == [id(s.tally) for s in self.moments_.segments]:
+            self.moments_ = moments
+            return self
+        require_rows(moments.n_samples, moments.n_dropped, 1, origin)
+        return self._learn(moments, self._predictor.coding.design, self._history, origin, self._rmse_on(added))
+
+    def _rmse_on(self, added: Tally | None) -> float:
+        if not added or not sum(sums.weight for sums in added):
+            return np.nan
+        predictor, sums = self._predictor, sum(added[1:], added[0])
+        equations = normal_equations(sums, predictor.coding.layout_in(self.moments_.design))
+        return float(np.sqrt(equations.squared_errors(predictor.coef, predictor.intercept).mean() / sums.weight))
+
+    def _learn(self, moments: Moments, design: Design, history: History, origin: object, rmse: float = np.nan) -> Self:
+        sums = moments.sums
+        check_sums(design, sums, origin)
+        coding = Coding.of(design, sums.levels, self.fit_intercept)
+        solved = self._solve(normal_equations(sums, coding.layout_in(moments.design)), coding, moments)
+        if not (np.isfinite(solved.coef).all() and np.isfinite(solved.intercept).all()):
+            raise DataError(f"the coefficients for {origin} overflow. Rescale its columns.")
+        predictor = Predictor(coding, solved.coef, solved.intercept)
+        results = {"n_samples_seen_": sums.rows, "n_samples_dropped_": sums.dropped} | solved.results
+        self._adopt(predictor, results, self._recorded(history, predictor, sums.rows, rmse))
+        self.moments_ = moments
+        return self
+
+    def _equations(self) -> NormalEquations:
+        self._require_fitted()
+        return normal_equations(self.moments_.sums, self._predictor.coding.layout_in(self.moments_.design))
+
+    def _state(self) -> dict[str, Any]:
+        return {"moments": self.moments_.state(), "call": vars(self).get("_call")}
+
+    def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
+        self.moments_, self._call = Moments.from_state(state["moments"], credentials), state["call"]

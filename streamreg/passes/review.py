@@ -1,0 +1,155 @@
+"""Comparing stored sources with a ledger: what is new, what has changed, and what is gone."""
+
+import posixpath
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from streamreg.batch import Request
+from streamreg.engine.scan import map_items
+from streamreg.errors import DataError, SkippedWarning, some
+from streamreg.sources.base import Partition
+from streamreg.sources.hive import folder_values
+from streamreg.sources.stored import StoredSource, Survey, Unit
+from streamreg.store.ledger import Entry, Ledger
+
+
+class Found(NamedTuple):
+    entry: Entry
+    parts: list[Partition]
+
+
+@dataclass
+class Review:
+    """Each unit of the sources that has rows, by how it stands to the ledger."""
+
+    same: Ledger = field(default_factory=dict)  # with their stamps brought up to date
+    new: dict[str, Found] = field(default_factory=dict)
+    changed: dict[str, Found] = field(default_factory=dict)
+
+
+def review(
+    ledger: Mapping[str, Entry],
+    sources: Sequence[StoredSource],
+    request: Request,
+    update: int = 0,
+    reread: Collection[str] | None = None,
+    skip_unreadable: bool = False,
+) -> Review:
+    """Survey the units that are not just as the ledger has them.
+
+    Given `reread`, only those units are looked at, and they count as changed.
+    """
+    result = Review()
+    for source in sources:
+        suspects = []
+        for unit in source.units(request, ledger):
+            name = unit.name
+            entry = ledger.get(name)
+            if reread is None and entry and entry.stamp == unit.stamp:
+                result.same[name] = entry._replace(deleted=False) if entry.deleted else entry
+            elif reread is None or name in reread:
+                suspects.append((unit, entry.version if entry else None))
+        surveys = source.survey(suspects, request, _skipping if skip_unreadable else map_items)
+        for (unit, _), survey in zip(suspects, surveys, strict=True):
+            if survey is not None:
+                _file(result, unit, survey, ledger.get(unit.name), update, reread is None)
+    for name in result.same.keys() & result.changed.keys():  # as counted, by one of several sources
+        del result.changed[name]
+    return result
+
+
+def _file(result: Review, unit: Unit, survey: Survey, earlier: Entry | None, update: int, trust: bool) -> None:
+    if not survey.parts and (earlier is None or survey.same):
+        return
+    entry = Entry(unit.stamp, survey.version, survey.selection, earlier.update if earlier else update)
+    if trust and earlier and survey.same and survey.selection == earlier.selection:
+        result.same[unit.name] = entry
+        return
+    found = result.changed if earlier else result.new
+    if unit.name in found and found[unit.name].entry.selection != entry.selection:
+        raise DataError(f"the model's sources filter {unit.name} in two ways. Pass one source to refresh().")
+    found[unit.name] = Found(entry, survey.parts)
+
+
+def _attempt(function: Callable[[Any], Any], item: tuple[Unit, str | None]) -> Any:
+    try:
+        return function(item)
+    except DataError as error:
+        if item[1] is not None:
+            raise
+        return error
+
+
+def _skipping(function: Callable[[Any], Any], items: Sequence[Any], remote: bool) -> list[Any]:
+    results = map_items(partial(_attempt, function), items, remote)
+    for result in results:
+        if isinstance(result, DataError):
+            warnings.warn(f"Left for a later update: {result}", SkippedWarning, stacklevel=2)
+    return [None if isinstance(result, DataError) else result for result in results]
+
+
+def additions_only(
+    ledger: Mapping[str, Entry], result: Review, sources: Sequence[StoredSource], keep_deleted: bool
+) -> Ledger:
+    """The ledger's entries as they now stand, provided that adding the new units counts no row twice."""
+    if result.changed:
+        refiltered = all(found.entry.version == ledger[name].version for name, found in result.changed.items())
+        what = "was counted under another filter" if refiltered else "changed after it was counted"
+        raise DataError(
+            f"{some(result.changed, 5)} {what}, so adding it would count rows twice. "
+            "Call refresh() to make the model follow the data as it is now."
+        )
+    entries = {**ledger, **result.same}
+    unlisted = [name for name, entry in ledger.items() if name not in result.same and not entry.deleted]
+    if not unlisted or not (result.new or keep_deleted):
+        return entries
+    arrivals = {(posixpath.basename(name), found.entry.version) for name, found in result.new.items()}
+    moved = {name for name in unlisted if (posixpath.basename(name), ledger[name].version) in arrivals}
+    near = unlisted if keep_deleted else [*moved, *_beside(unlisted, result.new, sources)]
+    gone = sorted({name for source in sources for name in source.gone(near)})
+    if blocking := [name for name in gone if name in moved or not keep_deleted]:
+        raise DataError(
+            f"{some(blocking, 5)} was counted and is gone, while {some(result.new, 5)} appeared. If the rows were "
+            "compacted or moved, adding would count them twice: call refresh(), with the new path if there is one. "
+            "If old files were deleted and their rows should stay in the model, pass keep_deleted=True."
+        )
+    return entries | {name: ledger[name]._replace(deleted=True) for name in gone}
+
+
+def _beside(names: Sequence[str], new: Collection[str], sources: Sequence[StoredSource]) -> list[str]:
+    """Those of the names whose rows could now be in a new file: in the same tree, and not another partition."""
+    folders = {posixpath.dirname(name) for name in new}
+    roots = tuple(f"{root}/" for root in (*folders, *(root for source in sources for root in source.root_names())))
+
+    def may_share_rows(folder: str) -> bool:
+        keys = folder_values(folder)
+        return any(all(keys.get(key, text) == text for key, text in folder_values(other).items()) for other in folders)
+
+    near = {f for f in set(map(posixpath.dirname, names)) if f"{f}/".startswith(roots) and may_share_rows(f)}
+    return [name for name in names if posixpath.dirname(name) in near]
+
+
+def confirm_unchanged(read: Mapping[str, Entry], sources: Sequence[StoredSource], request: Request) -> None:
+    """After a pass: refuse its result if something that it read was changed or removed meanwhile."""
+    if not read:
+        return
+    suspects = dict(read)
+    for source in sources:
+        now = source.relisted()
+        units = [unit for unit in now.units(request, read) if unit.name in suspects]
+        differing = [(unit, read[unit.name].version) for unit in units if unit.stamp != read[unit.name].stamp]
+        failed = {
+            unit.name
+            for (unit, _), s in zip(differing, now.survey(differing, request, map_items), strict=True)
+            if not s.same
+        }
+        for unit in units:
+            if unit.name not in failed:
+                del suspects[unit.name]
+    if suspects:
+        raise DataError(
+            f"{some(suspects, 5)} changed during the pass. Nothing was counted: try again when its writer is done."
+        )

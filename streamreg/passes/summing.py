@@ -1,0 +1,93 @@
+"""The pass of every exact fit: rows to sums."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamreg.batch import Batch
+from streamreg.design.categories import MOST_LEVELS, check_levels, too_many_levels
+from streamreg.design.design import Design
+from streamreg.design.encode import encode
+from streamreg.errors import DataError
+from streamreg.moments.accumulator import Accumulator, ForgettingAccumulator
+from streamreg.moments.normal import require_memory, solving_bytes
+from streamreg.moments.sums import Sums
+from streamreg.store.moments import Tally, add_tallies
+
+
+@dataclass(frozen=True, repr=False)
+class Summing:
+    """The fold and merge that give the sums of each cross-validation fold."""
+
+    design: Design
+
+    def __post_init__(self) -> None:
+        remedy = 'Choose fewer features, or use solver="cg" or SGDRegressor, which keep no such sums.'
+        require_memory(solving_bytes(self.design.width) + 2 * self.tally_bytes, self.design.width, remedy)
+
+    @property
+    def folds(self) -> int:
+        return self.design.folds.size if self.design.folds else 1
+
+    @property
+    def tally_bytes(self) -> int:
+        return 16 * self.design.width**2 * self.folds
+
+    @property
+    def least_bytes(self) -> int:
+        """A task needs several times as many rows as columns, or its sums are singular and slow to make."""
+        return 2 * self.tally_bytes
+
+    def __call__(self, batches: Iterator[Batch]) -> Tally:
+        accumulators = [self._accumulator() for _ in range(self.folds)]
+        for batch in batches:
+            for block in encode(self.design, batch):
+                if block.folds is None:
+                    accumulators[0].add(block)
+                else:
+                    for fold, accumulator in enumerate(accumulators):
+                        rows = block.take(np.flatnonzero(block.folds == fold))
+                        if fold == 0 and block.dropped:
+                            rows.kept = np.arange(len(rows) + block.dropped) < len(rows)
+                        accumulator.add(rows)
+                self._limit_levels(accumulators[0].level_counts(), batch.origin)
+        return tuple(accumulator.total() for accumulator in accumulators)
+
+    def _accumulator(self) -> Accumulator | ForgettingAccumulator:
+        design = self.design
+        shape = design.width, len(design.target_columns), design.groups
+        if design.forgetting and design.forgetting.column:
+            return ForgettingAccumulator(*shape, design.forgetting.half_life)
+        return Accumulator(*shape)
+
+    def merge(self, a: Tally, b: Tally) -> Tally:
+        tally = add_tallies(a, b)
+        self._limit_levels({name: len(levels) for name, levels in tally[0].levels.items()}, "the data")
+        return tally
+
+    def _limit_levels(self, counts: dict[str, int], origin: str) -> None:
+        for name, count in counts.items():
+            if count > MOST_LEVELS:
+                raise too_many_levels(self.design.categories[name], count, origin)
+
+
+def require_rows(rows: int, dropped: int, weight: float, origin: object) -> None:
+    if not rows:
+        why = (
+            f"all {dropped:,} have missing values. Leave out the columns that are mostly null"
+            if dropped
+            else "0 samples. Check the path and any filters"
+        )
+        raise DataError(f"there are no rows in {origin}: {why}.")
+    if not weight:
+        raise DataError(f"every sample weight in {origin} is zero. At least one row needs a positive weight.")
+
+
+def check_sums(design: Design, sums: Sums, origin: object) -> None:
+    """Refuse what only the whole of the data can show to be unusable."""
+    require_rows(sums.rows, sums.dropped, sums.weight, origin)
+    for name, variable in design.categories.items():
+        table = next(table for table in sums.tables if name in table.factors)
+        weights = np.bincount(table.cells[table.factors.index(name)], table.sums.hi[:, 0, 0], len(sums.levels[name]))
+        check_levels(variable, sums.levels[name], weights.astype(float), sums.rows, origin)

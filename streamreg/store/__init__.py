@@ -1,0 +1,1 @@
+"""The model file and the ledger of what has been counted."""
