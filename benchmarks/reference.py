@@ -13,6 +13,11 @@ def coefficients(model: Any) -> Floats:
     return np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
 
 
+def with_share_of_rows(model: Any, rows: int) -> Floats:
+    """The coefficients, then the share of `rows` counted: on repeated files only that shows a loss."""
+    return np.append(coefficients(model), model.n_samples_seen_ / rows)
+
+
 def least_squares(blocks: Iterable[Floats], targets: int = 1) -> Floats:
     """The minimum-norm coefficients of row blocks of [1, X, y], the intercept not in the norm."""
     triangles = [np.linalg.qr(block, mode="r") for block in blocks]

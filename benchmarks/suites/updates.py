@@ -4,11 +4,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.contenders import ours, scikit
 from benchmarks.contenders.job import Job
 from benchmarks.datasets import Gaussian, repeated
 from benchmarks.harness import Case, Clock, Contender, Data, Floats, distance_from
-from benchmarks.reference import coefficients
+from benchmarks.reference import coefficients, with_share_of_rows
 
 FULL_FIT = "streamreg, full fit"
 
@@ -31,13 +33,13 @@ def _add_last_file(job: Job, clock: Clock) -> Floats:
     return coefficients(updated)
 
 
-def _load(folder: Path, clock: Clock) -> Floats:
+def _load(folder: Path, rows: int, clock: Clock) -> Floats:
     from streamreg import LinearRegression, load
 
     saved = clock.scratch / "model.streamreg"
     LinearRegression().fit(str(folder), "y").save(str(saved))
     clock.note = f"the file has {saved.stat().st_size / 1e6:.1f} MB; the memory is that of the fit"
-    return coefficients(clock.time(lambda: load(str(saved))))
+    return with_share_of_rows(clock.time(lambda: load(str(saved))), rows)
 
 
 def _one_new_file(data: Data) -> Case:
@@ -53,10 +55,10 @@ def _one_new_file(data: Data) -> Case:
 
 def _many_files(data: Data) -> Case:
     # Ten different files, since ext4 allows only 65,000 links to one.
-    table = Gaussian(200, 100)
-    folder = repeated(data, table.parquet(data, files=10), data.scaled(10_000))
-    contenders = [Contender("streamreg, load", partial(_load, folder), "streamreg")]
-    return Case(contenders, distance_from(table.reference(data)))
+    table, times = Gaussian(200, 100), data.scaled(10_000)
+    folder = repeated(data, table.parquet(data, files=10), times)
+    contenders = [Contender("streamreg, load", partial(_load, folder, times * table.rows), "streamreg")]
+    return Case(contenders, distance_from(np.append(table.reference(data), 1)))
 
 
 CASES = {
