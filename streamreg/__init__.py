@@ -3,41 +3,54 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from streamreg.errors import ConflictError, DataError, ModelFileError, RankWarning, SkippedWarning
+from streamreg.errors import ClusterError, ConflictError, DataError, ModelFileError, RankWarning, SkippedWarning
 
 if TYPE_CHECKING:
     from streamreg.estimators.accumulate import accumulate
+    from streamreg.estimators.gd import GDRegressor
     from streamreg.estimators.linear import LinearRegression, Ridge
     from streamreg.estimators.loading import load
+    from streamreg.estimators.sgd import SGDRegressor
+    from streamreg.solvers.schedule import DivergenceError
     from streamreg.sources.formats.parquet import read_parquet
+    from streamreg.sources.formats.sparse_parquet import read_sparse
     from streamreg.sources.formats.zarr import read_zarr
     from streamreg.store.moments import Moments
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ClusterError",
     "ConflictError",
     "DataError",
+    "DivergenceError",
+    "GDRegressor",
     "LinearRegression",
     "ModelFileError",
     "Moments",
     "RankWarning",
     "Ridge",
+    "SGDRegressor",
     "SkippedWarning",
     "accumulate",
     "load",
     "read_parquet",
+    "read_sparse",
     "read_zarr",
 ]
 
 # Names load on first use, so that `streamreg --help` and workers import only what they need.
 _HOMES = {
+    "DivergenceError": "solvers.schedule",
+    "GDRegressor": "estimators.gd",
     "LinearRegression": "estimators.linear",
     "Moments": "store.moments",
     "Ridge": "estimators.linear",
+    "SGDRegressor": "estimators.sgd",
     "accumulate": "estimators.accumulate",
     "load": "estimators.loading",
     "read_parquet": "sources.formats.parquet",
+    "read_sparse": "sources.formats.sparse_parquet",
     "read_zarr": "sources.formats.zarr",
 }
 

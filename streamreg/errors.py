@@ -17,6 +17,10 @@ class ConflictError(RuntimeError):
     """Another process saved the model file after this one read it."""
 
 
+class ClusterError(RuntimeError):
+    """The cluster cannot do the work: a worker is unfit for it, none came, or the scheduler is lost."""
+
+
 class RankWarning(UserWarning):
     """Some columns depend on others, so the fit is the minimum-norm one among many."""
 

@@ -8,11 +8,14 @@ from functools import partial
 from typing import Any
 
 from streamreg.batch import Request
+from streamreg.engine.checks import Sample
 from streamreg.engine.cluster import active_client, cluster_threads, map_on_cluster, run_on_cluster
 from streamreg.engine.progress import Progress
+from streamreg.engine.pulse import beat
 from streamreg.engine.tasks import Fold, Merge, R, Work, cost, pack, shared_graph, task_bytes
 from streamreg.engine.threads import run_on_threads, thread_count
 from streamreg.sources.base import Partition, Source
+from streamreg.sources.stored import StoredSource
 
 _REQUESTS_AT_ONCE = 32
 _MOST_ITEMS_A_TASK = 1000
@@ -20,7 +23,16 @@ _MOST_ITEMS_A_TASK = 1000
 
 def plan(source: Source, request: Request) -> list[Partition]:
     """A source's partitions. Footers and other metadata are read where the data is."""
+    require_reach(source)
     return source.partitions(request, map_items)
+
+
+def require_reach(source: Source) -> None:
+    """On a cluster, refuse workers that cannot see the source's files."""
+    if isinstance(source, StoredSource) and (client := active_client()):
+        files = (file for file in source.listing.named or source.listing.visible() if file.size)
+        if file := next(files, None):
+            cluster_threads(client, Sample(source.location.store, file.path))
 
 
 def scan(
@@ -74,10 +86,11 @@ def map_items(function: Callable[[Any], R], items: Sequence[Any], remote: bool) 
 
 
 def _map_here(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
-    if not remote:
-        return [function(item) for item in items]
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    results, pool = [], ThreadPoolExecutor(_REQUESTS_AT_ONCE)
     try:
-        return list(pool.map(function, items))
+        for result in (pool.map if remote else map)(function, items):
+            results.append(result)
+            beat()
+        return results
     finally:
         pool.shutdown(cancel_futures=True)

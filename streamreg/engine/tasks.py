@@ -1,10 +1,8 @@
 """The unit of scheduling: several partitions, folded into one small result."""
 
-import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any, TypeAlias, TypeVar
@@ -12,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from streamreg.batch import Batch, Request
+from streamreg.engine.pulse import beat
 from streamreg.sources.base import GraphPartition, Partition
 
 R = TypeVar("R")
@@ -54,7 +53,7 @@ class Work:
         self.inputs = [key for p in partitions if isinstance(p, GraphPartition) for key in p.keys]
         self._parts = [(p.loader(), len(p.keys)) if isinstance(p, GraphPartition) else p for p in partitions]
         self._request, self._fold = request, fold
-        self.watch: Callable[[int], None] = _stop_if_cancelled  # told of each batch's rows; it may raise
+        self.watch: Callable[[int], None] = beat  # told of each batch's rows; it may raise
 
     def __repr__(self) -> str:
         return f"<streamreg task of {self.partitions} partitions>"
@@ -76,17 +75,6 @@ class Work:
                 yield batch
                 self.watch(batch.rows)
                 batch.columns = {}  # free it before the next is decoded, whoever still refers to it
-
-
-def _stop_if_cancelled(rows: int) -> None:
-    if distributed := sys.modules.get("distributed"):
-        try:
-            worker = distributed.get_worker()
-            task = worker.state.tasks.get(worker.get_current_task())
-        except (ValueError, KeyError):  # not on a worker
-            return
-        if task is None or task.state == "cancelled":
-            raise CancelledError
 
 
 class Merge:

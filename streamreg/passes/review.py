@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from streamreg.batch import Request
-from streamreg.engine.scan import map_items
+from streamreg.engine.scan import map_items, require_reach
 from streamreg.errors import DataError, SkippedWarning, some
 from streamreg.sources.base import Partition
 from streamreg.sources.hive import folder_values
@@ -52,6 +52,8 @@ def review(
                 result.same[name] = entry._replace(deleted=False) if entry.deleted else entry
             elif reread is None or name in reread:
                 suspects.append((unit, entry.version if entry else None))
+        if suspects:
+            require_reach(source)
         surveys = source.survey(suspects, request, _skipping if skip_unreadable else map_items)
         for (unit, _), survey in zip(suspects, surveys, strict=True):
             if survey is not None:
