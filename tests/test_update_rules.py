@@ -44,7 +44,7 @@ def conjugate_gradients(parts, penalty, start, intercept=True, planned=0):
     search = solver.begin(sum(map(len, parts)))
     for passes in range(300):
         if solver.finished(search):
-            return solver.answer(search)[0], passes
+            return solver.coef(search), passes
         search = solver.step(search)
     raise AssertionError("no convergence")
 
@@ -95,9 +95,7 @@ def test_a_sketched_covariance_is_close_and_misses_no_rare_row():
     st.booleans(),
     st.booleans(),
 )
-def test_conjugate_gradients_reach_the_minimiser_nearest_the_start(
-    seed, n, width, penalty, intercept, at_zero
-):
+def test_conjugate_gradients_reach_the_minimiser_nearest_the_start(seed, n, width, penalty, intercept, at_zero):
     rng = np.random.default_rng(seed)
     x = rng.normal(2, 1, (n, width)) * 10 ** rng.uniform(-1, 1, width)
     x[:, 1], x[:, 2] = 3 * x[:, 0], 0.1
@@ -163,4 +161,4 @@ def test_plain_sgd_takes_the_textbook_steps(seed, batch, dense, penalty, power, 
             intercept = intercept - rate * 2 * residuals.mean(axis=0)
             iterates.append(np.vstack([coef, intercept]))
     averaged = iterates[unaveraged:] if unaveraged is not None else []
-    np.testing.assert_allclose(walk.answer, np.mean(averaged or iterates[-1:], axis=0), atol=1e-10)
+    np.testing.assert_allclose(np.vstack(walk.parameters()), np.mean(averaged or iterates[-1:], axis=0), atol=1e-10)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 
 from streamreg.batch import Batch, Column, Tiles
 from streamreg.block import Block, Codes, Floats, Mask
@@ -14,6 +13,7 @@ from streamreg.design.categories import encode_levels
 from streamreg.design.design import Design
 from streamreg.design.folds import assign_folds
 from streamreg.errors import DataError, missing_values
+from streamreg.sparse import as_float_rows, row_range
 from streamreg.values import as_numbers, stored_precision
 
 # Sums of squares of numbers in this range, times weights, stay far inside what double-double can hold.
@@ -39,7 +39,7 @@ def encode(design: Design, batch: Batch) -> Iterator[Block]:
     categories = {name: encode_levels(v, v.evaluate(batch), batch.origin) for name, v in design.categories.items()}
     time = design.forgetting and design.forgetting.column
     weights, times = (_floats(batch.columns[name]) if name else None for name in (design.weight, time))
-    matrix = sparse.csr_array(design.sparse.evaluate(batch), dtype=float) if design.sparse else None
+    matrix = as_float_rows(design.sparse.evaluate(batch)) if design.sparse else None
     folds = design.folds and assign_folds(design.folds, batch)
     incomplete = _incomplete(design, batch, categories, weights, times, matrix)
 
@@ -49,7 +49,7 @@ def encode(design: Design, batch: Batch) -> Iterator[Block]:
             precision,
             None if weights is None else weights[rows],
             {name: Codes(codes[rows], labels) for name, (codes, labels) in categories.items()},
-            None if matrix is None else matrix[rows],
+            None if matrix is None else row_range(matrix, rows.start, rows.stop),
             None if times is None else times[rows],
             None if folds is None else folds[rows],
         )
@@ -200,7 +200,7 @@ def _incomplete(
     if times is not None and design.forgetting and design.forgetting.column:
         absent[design.forgetting.column] = np.isnan(times)
         _check_range(np.fmax.reduce(np.abs(times), initial=0), design, design.forgetting.column, batch.origin)
-    if matrix is not None and design.sparse:
+    if matrix is not None and design.sparse and not _in_range(matrix.data):
         _check_range(np.fmax.reduce(np.abs(matrix.data), initial=0), design, design.sparse.column, batch.origin)
         if np.isnan(matrix.data.sum()):
             absent[design.sparse.column] = np.isnan(matrix.sum(axis=1))
@@ -209,3 +209,9 @@ def _incomplete(
         name, rows = next(iter(absent.items()))
         raise missing_values(name.strip("<>"), int(rows.sum()), batch.origin)
     return reduce(np.logical_or, absent.values()) if absent else None
+
+
+def _in_range(values: Floats) -> bool:
+    """A quick test that passes only numbers that are present and of a usable size."""
+    with np.errstate(all="ignore"):
+        return bool(len(values) * _SMALLEST**2 < np.dot(values, values) < _LARGEST**2)

@@ -133,22 +133,7 @@ class SumsModel(LinearModel):
         return self.moments_
 
     def _stored(self, data: Data) -> StoredSource:
-        """The source, if it can be read just as the model's own were, now and at any later refresh."""
-        design = self.moments_.design
-        if not isinstance(data.source, StoredSource):
-            raise DataError("refresh needs data in files. To fit arrays or frames afresh, call fit.")
-        if data.targets is not None or data.weight is not None or not (design.named and data.source.named):
-            reading = design_for_rows(design, data, type(self).__name__)
-            if (reading.targets, reading.weight, reading.terms) != (
-                design.targets,
-                design.weight,
-                design.terms,
-            ):
-                raise DataError(
-                    f"the target, weights or columns of {data.source} are not given as they were in the first fit. "
-                    "Give them the same way, or call fit to start again."
-                )
-        return data.source
+        return stored_like(self.moments_.design, data, type(self).__name__)
 
     def _design_within(self, moments: Moments, y: Any, sample_weight: Any) -> Design:
         """The design for the features and target that this estimator asks of existing sums."""
@@ -196,3 +181,21 @@ class SumsModel(LinearModel):
 
     def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
         self.moments_, self._call = Moments.from_state(state["moments"], credentials), state["call"]
+
+
+def stored_like(design: Design, data: Data, owner: str) -> StoredSource:
+    """The source, if it can be read just as a model's own were, now and at any later refresh."""
+    if not isinstance(data.source, StoredSource):
+        raise DataError("refresh needs data in files. To fit arrays or frames afresh, call fit.")
+    if data.targets is not None or data.weight is not None or not (design.named and data.source.named):
+        reading = design_for_rows(design, data, owner)
+        if (reading.targets, reading.weight, reading.terms) != (
+            design.targets,
+            design.weight,
+            design.terms,
+        ):
+            raise DataError(
+                f"the target, weights or columns of {data.source} are not given as they were in the first fit. "
+                "Give them the same way, or call fit to start again."
+            )
+    return data.source

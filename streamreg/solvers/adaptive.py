@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamreg.block import Floats
+from streamreg.block import Floats, Ints
 from streamreg.solvers.conjugate import dots
 from streamreg.solvers.preconditioner import Preconditioner, column_scaling, whitening
-from streamreg.solvers.rows import COMPILED_BELOW, Rows, visiting_order
+from streamreg.solvers.rows import COMPILED_BELOW, Rows, spread, visiting_order
 from streamreg.solvers.sketch import NARROW, Sketch, Survey, about_mean, sketch_gram
 
 _WHITENED = 256  # up to this many features, a lane whitens its steps from rows of its own
@@ -24,6 +24,15 @@ class Learned:
 
     coef: Floats
     sketch: Sketch | None = None  # of the rows so far, for their means and curvature
+
+    def parameters(self) -> tuple[Floats, Floats]:
+        """The coefficients and the intercept to predict with."""
+        assert self.sketch is not None
+        return self.coef, self.sketch.intercept(self.coef)
+
+    def widened(self, places: Ints, width: int) -> "Learned":
+        """With its features at `places` among `width`, and the others at 0."""
+        return Learned(spread(self.coef, places, width), self.sketch and self.sketch.widened(places, width))
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,13 @@ def lane(epoch: Epoch, rng: np.random.Generator) -> "NarrowLane | WideLane":
     return WideLane(epoch, rng, scaled=epoch.penalty > 0)
 
 
-def conclude(epoch: Epoch, outcome: Outcome) -> Learned:
+def conclude(epoch: Epoch, outcome: Outcome) -> tuple[Learned, float]:
+    """What is known after the epoch, and the objective as the epoch met it."""
+    learned = _averaged(epoch, outcome)
+    return learned, float(outcome.error / outcome.sketch.weight + epoch.penalty * np.sum(learned.coef**2))
+
+
+def _averaged(epoch: Epoch, outcome: Outcome) -> Learned:
     """Average the lanes with what was learned before, each by how much it knows of each direction."""
     coef, before, penalty = epoch.learned.coef, epoch.learned.sketch, epoch.penalty
     sketch = outcome.sketch if before is None else before + outcome.sketch

@@ -116,9 +116,11 @@ class ConjugateGradients:
         probing = search.coef.shape[1] > self._targets
         return bool(self._settled(search).all() and not (probing and self._dependent(search).any()))
 
-    def answer(self, search: Search) -> tuple[Floats, float]:
-        """The coefficients so far, and their loss summed over the targets."""
-        return search.coef[:, : self._targets], float(search.loss[: self._targets].sum())
+    def coef(self, search: Search) -> Floats:
+        return search.coef[:, : self._targets]
+
+    def loss(self, search: Search) -> float:
+        return float(search.loss[: self._targets].sum())
 
     def _search_from(self, coef: Floats, tied: Mask, known: Product | None = None) -> Search:
         gradient, loss = known or self._objective.at(coef, self._targets)
@@ -126,9 +128,7 @@ class ConjugateGradients:
         first_loss = loss.copy()
         first_loss[: self._targets] = np.maximum(loss[: self._targets], sketch.target_squares / sketch.weight)
         covering = self._whitening is not None and self._whitening.misses(gradient, self._variance, loss)
-        return Search(
-            coef, gradient, loss, first_loss, np.zeros_like(coef), np.ones_like(loss), tied, covering
-        )
+        return Search(coef, gradient, loss, first_loss, np.zeros_like(coef), np.ones_like(loss), tied, covering)
 
     def _preconditioner(self, search: Search) -> Preconditioner:
         if self._whitening is not None:

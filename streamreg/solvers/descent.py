@@ -5,37 +5,44 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamreg.block import Floats
+from streamreg.moments.doubled import Doubled
 from streamreg.moments.normal import NormalEquations
-from streamreg.solvers.conjugate import Measure, Objective, dots, small_enough
+from streamreg.solvers.conjugate import Objective, dots, small_enough
 from streamreg.solvers.preconditioner import column_scaling, whitening
 from streamreg.solvers.products import Product
 from streamreg.solvers.schedule import Schedule
 from streamreg.solvers.sketch import NARROW, Sketch
 
 
-def exact_sketch(equations: NormalEquations, intercept: bool) -> Sketch:
-    """The sketch that the exact sums make."""
+def objective_of(equations: NormalEquations, penalty: float, intercept: bool) -> Objective:
+    """The objective, answering from the sums what would otherwise take a pass."""
     x, y = slice(1, 1 + equations.features), slice(1 + equations.features, None)
-    sums = equations.dense(centred=intercept).hi
-    mean, squares = equations.totals() * (intercept / equations.weight), np.maximum(sums.diagonal(), 0)
-    gram = np.ascontiguousarray(sums[x, x])
-    return Sketch(equations.weight, mean[x], mean[y], squares[x], squares[y], sums[x, y].copy(), gram)
+    weight, mean = equations.weight, equations.totals() * (intercept / equations.weight)
+    squares = equations.centred_squares() if intercept else equations.squares()
+    gram = None
+    if len(equations.absorbed) > NARROW:  # the dummies of so large a category stay a diagonal
 
+        def times(directions: Floats) -> Floats:
+            product = equations.times(Doubled(np.vstack([-mean[1:] @ directions, directions]))).hi
+            centred: Floats = product[1:] - np.outer(mean[1:], product[0])
+            return centred
 
-def measure_from(sketch: Sketch) -> Measure:
-    """Answer from an exact sketch what would otherwise take a pass."""
-    gram = sketch.gram
-    assert gram is not None
+        cross = times(np.eye(equations.size - 1, equations.targets, -equations.features))[: equations.features]
+    else:
+        sums = equations.dense(centred=intercept).hi
+        gram, cross = np.ascontiguousarray(sums[x, x]), sums[x, y].copy()
 
     def measure(coef: Floats, fitted: int) -> Product:
-        gradient = gram @ coef
-        squares = dots(coef, gradient)
-        if fitted:
-            gradient -= sketch.cross
-            squares += sketch.target_squares - 2 * dots(coef, sketch.cross)
-        return Product(gradient / sketch.weight, np.maximum(squares, 0) / sketch.weight)
+        if gram is None:
+            gradient = times(np.vstack([coef, np.zeros((equations.targets, coef.shape[1]))]))[: len(coef)]
+        else:
+            gradient = gram @ coef
+        errors = dots(coef, gradient)
+        gradient[:, :fitted] -= cross[:, :fitted]
+        errors[:fitted] += squares[y][:fitted] - 2 * dots(coef[:, :fitted], cross[:, :fitted])
+        return Product(gradient / weight, np.maximum(errors, 0) / weight)
 
-    return measure
+    return Objective(Sketch(weight, mean[x], mean[y], squares[x], squares[y], cross, gram), penalty, measure)
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Iterate:
 class Descent:
     """w ← w − η∇L, for the intercept too; if `normalised`, w ← w − η∇L/‖∇L‖."""
 
-    def __init__(self, objective: Objective, schedule: Schedule, normalised: bool, tol: float) -> None:
+    def __init__(self, objective: Objective, schedule: Schedule, normalised: bool, tol: float | None) -> None:
         self._objective, self._schedule, self._normalised, self._tol = objective, schedule, normalised, tol
         sketch, penalty = objective.sketch, objective.penalty
         # Only for the stopping rule: a small gradient says little where the curvature is small too.
@@ -82,7 +89,12 @@ class Descent:
                 raise self._schedule.diverged(limit if np.isfinite(limit) else None)
         return after
 
+    def loss(self, at: Iterate) -> float:
+        return float(at.loss.sum())
+
     def finished(self, at: Iterate) -> bool:
+        if not self._tol:
+            return False
         size = dots(at.gradient, self._scaled(at.gradient)) + at.bias**2
         return bool(small_enough(size, at.loss, self._scale(at), self._tol).all())
 
@@ -99,9 +111,7 @@ class Descent:
         sketch = self._objective.sketch
         return np.maximum(at.first_loss, sketch.target_squares / sketch.weight)
 
-    def _iterate(
-        self, coef: Floats, intercept: Floats, at: Product, first: Floats | None, steps: int
-    ) -> Iterate:
+    def _iterate(self, coef: Floats, intercept: Floats, at: Product, first: Floats | None, steps: int) -> Iterate:
         bias = intercept - self._objective.sketch.intercept(coef)
         loss = at.squares + bias**2
         return Iterate(coef, intercept, at.gradient, bias, loss, loss if first is None else first, steps)

@@ -24,9 +24,7 @@ def _compiled(function: _F) -> _F:
 
 
 @_compiled
-def tally(
-    starts: Ints, columns: Ints, values: Floats, targets: Floats, weights: Floats, sums: Floats
-) -> None:
+def tally(starts: Ints, columns: Ints, values: Floats, targets: Floats, weights: Floats, sums: Floats) -> None:
     """Add Σx, Σx² and Σxy to the row of `sums` for each feature."""
     for row in range(len(weights)):
         for k in range(_index(starts[row]), _index(starts[row + 1])):

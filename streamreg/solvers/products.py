@@ -1,7 +1,7 @@
 """The pass that every full-batch step needs: Xᵀ(X·coef − y), about the means."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ class Product(NamedTuple):
 
     gradient: Floats
     squares: Floats
+
+    def __add__(self, other: Any) -> "Product":
+        return Product(self.gradient + other.gradient, self.squares + other.squares)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Rows:
         return self.split + (0 if self.sparse is None else int(self.sparse.shape[1]))
 
     @property
+    def nbytes(self) -> int:
+        return int(self.dense.nbytes + self.targets.nbytes + (0 if self.sparse is None else 12 * self.sparse.nnz))
+
+    @property
     def weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
 
@@ -49,12 +53,6 @@ class Rows:
         sparse = None if self.sparse is None else self.sparse[rows]
         weights = None if self.weights is None else self.weights[rows]
         return Rows(self.dense[rows], sparse, self.targets[rows], weights, self.offset)
-
-    def followed_by(self, other: "Rows") -> "Rows":
-        sparse = None if self.sparse is None else sp.vstack([self.sparse, other.sparse], "csr")
-        weights = None if self.weights is None else np.concatenate([self.weights, other.shares])
-        dense, targets = np.vstack([self.dense, other.dense]), np.vstack([self.targets, other.targets])
-        return Rows(dense, sparse, targets, weights, self.offset)
 
     def weighted(self, columns: Floats) -> Floats:
         return columns if self.weights is None else columns * self.weights[:, None]
@@ -102,7 +100,7 @@ class Rows:
         """[dense − origin, sparse] as the row starts, column numbers and values of a CSR matrix."""
         if not self.split and self.sparse is not None:
             return self.sparse.indptr, self.sparse.indices, self.sparse.data
-        values = np.subtract(self.dense, origin, order="C").ravel()
+        values = (np.subtract(self.dense, origin, order="C") if np.any(origin) else self.dense).ravel()
         columns = np.tile(np.arange(self.split, dtype=np.int32), len(self))
         starts = np.arange(len(self) + 1, dtype=np.int32) * self.split
         if self.sparse is None:
@@ -117,6 +115,24 @@ class Rows:
             return self, origin
         origin[: self.split] = glimpse[0]
         return replace(self, dense=self.dense - glimpse[0]), origin
+
+
+def stacked(parts: list[Rows]) -> Rows:
+    """Several lots of rows as one, each row contiguous."""
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0]
+    dense = np.concatenate([rows.dense for rows in parts], out=np.empty((sum(map(len, parts)), first.split)))
+    sparse = None if first.sparse is None else sp.vstack([rows.sparse for rows in parts], "csr")
+    weights = None if first.weights is None else np.concatenate([rows.shares for rows in parts])
+    return Rows(dense, sparse, np.vstack([rows.targets for rows in parts]), weights)
+
+
+def spread(values: Floats, places: Ints, size: int) -> Floats:
+    """An array of `size` rows, with `values` at `places` and zeros elsewhere."""
+    wider = np.zeros((size, *values.shape[1:]))
+    wider[places] = values
+    return wider
 
 
 def visiting_order(rows: int, rng: np.random.Generator | None, run: int = 1) -> Ints:

@@ -13,16 +13,17 @@ class DivergenceError(ValueError, ArithmeticError):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Step t, counted from 1, has the size rate / t**power."""
+    """Step t, counted from 1, has the size pace · rate / t**power."""
 
     rate: float
     power: float = 0.0
+    pace: float = 1.0
 
     def rates(self, taken: int, count: int) -> Floats:
         """The sizes of the next `count` steps, after `taken` others."""
         if not self.power:
-            return np.full(count, self.rate)
-        return self.rate / np.arange(taken + 1.0, taken + count + 1) ** self.power
+            return np.full(count, self.pace * self.rate)
+        return self.pace * self.rate / np.arange(taken + 1.0, taken + count + 1) ** self.power
 
     def diverged(self, stable_below: float | None = None) -> DivergenceError:
         limit = f" (it must be below {stable_below:.3g})" if stable_below else ""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse as sp
 
-from streamreg.block import Floats, Mask
-from streamreg.solvers.rows import Rows
+from streamreg.block import Floats, Ints, Mask
+from streamreg.solvers.rows import Rows, spread
 
 # Up to this many features a sketch holds their covariance, and beyond it only their variances.
 NARROW = 2048
@@ -43,6 +43,14 @@ class Sketch:
     def intercept(self, coef: Floats) -> Floats:
         """The best intercept for the given slopes."""
         return self.target_mean - self.mean @ coef
+
+    def widened(self, places: Ints, width: int) -> "Sketch":
+        """With its features at `places` among `width`, and the others 0 in every row."""
+        mean, squares, cross = (spread(values, places, width) for values in (self.mean, self.squares, self.cross))
+        gram = None
+        if self.gram is not None and width <= NARROW:
+            gram = spread(spread(self.gram, places, width).T, places, width)
+        return replace(self, mean=mean, squares=squares, cross=cross, gram=gram)
 
     def __add__(self, other: "Sketch") -> "Sketch":
         weight = self.weight + other.weight

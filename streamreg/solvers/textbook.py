@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamreg.block import Floats, Ints
-from streamreg.solvers.rows import COMPILED_BELOW, Rows, visiting_order
+from streamreg.solvers.rows import COMPILED_BELOW, Rows, spread, stacked, visiting_order
 from streamreg.solvers.schedule import Schedule
 
 _LARGEST_SPARSE_BATCH = 32_768  # a larger one has the non-zeros to pay for a visit to every feature
+_MIXED_BYTES = 32 << 20  # rows are shuffled across this much data
 _DIVERGED = 1e3  # times the loss at the start
 
 
@@ -23,10 +24,17 @@ class Walk:
     rows: int = 0  # visited, in all epochs
     weight: float = 0.0
     ceiling: float = 0.0  # the loss of the start or of predicting 0, whichever is higher
+    pace: float = 1.0  # what an adaptive schedule has cut the steps to
 
-    @property
-    def answer(self) -> Floats:
-        return self.summed / self.averaged if self.averaged else self.point
+    def parameters(self) -> tuple[Floats, Floats]:
+        """The coefficients and the intercept to predict with."""
+        answer = self.summed / self.averaged if self.averaged else self.point
+        return answer[:-1], answer[-1]
+
+    def widened(self, places: Ints, width: int) -> "Walk":
+        """With its features at `places` among `width`, and the others at 0."""
+        places = np.append(places, width)
+        return replace(self, point=spread(self.point, places, width + 1), summed=spread(self.summed, places, width + 1))
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,7 @@ def conclude(epoch: Epoch, outcome: Outcome) -> tuple[Walk, float]:
         before.rows + lanes.rows,
         before.weight + lanes.weight,
         max(before.ceiling, lanes.ceiling / lanes.weight),
+        before.pace,
     )
     with np.errstate(over="ignore", invalid="ignore"):
         loss = outcome.error / lanes.weight + epoch.penalty * float(np.sum(walk.point[:-1] ** 2))
@@ -81,10 +90,18 @@ class Lane:
     def __init__(self, epoch: Epoch, rng: np.random.Generator) -> None:
         self._epoch, self._rng = epoch, rng
         self._steps: _Steps | None = None
-        self._rows = 0
+        self._held: list[Rows] = []
+        self._rows = self._held_bytes = 0
         self._weight = self._zero_error = self._start_loss = 0.0
 
     def add(self, rows: Rows) -> None:
+        self._held.append(rows)
+        self._held_bytes += rows.nbytes
+        if self._held_bytes >= _MIXED_BYTES or not self._epoch.shuffle:
+            self._learn_held()
+
+    def _learn_held(self) -> None:
+        rows, self._held, self._held_bytes = stacked(self._held), [], 0
         epoch, walk = self._epoch, self._epoch.walk
         if self._steps is None:
             small = epoch.batch_size < (COMPILED_BELOW if rows.sparse is None else _LARGEST_SPARSE_BATCH)
@@ -107,6 +124,8 @@ class Lane:
             raise epoch.schedule.diverged()
 
     def total(self) -> Outcome | None:
+        if self._held:
+            self._learn_held()
         if (steps := self._steps) is None:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -188,7 +207,7 @@ class _CompiledSteps(_Steps):
         size = self._epoch.batch_size
         if self._waiting is not None:
             missing, order = np.split(order, [size - len(self._waiting)])
-            self._waiting = self._waiting.followed_by(rows.take(missing))
+            self._waiting = stacked([self._waiting, rows.take(missing)])
             if len(self._waiting) < size:
                 return
             self._run(self._waiting, np.arange(size))

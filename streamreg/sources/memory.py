@@ -21,6 +21,7 @@ from streamreg.sources.base import (
     Source,
     check_schema,
 )
+from streamreg.sparse import row_range
 from streamreg.values import arrow_field, numpy_field
 
 
@@ -32,6 +33,8 @@ def length(column: Column) -> int:
 def rows_of(column: Column, start: int, stop: int) -> Column:
     if isinstance(column, Tiles):
         return Tiles(tile[start:stop] for tile in column)
+    if sparse.issparse(column):
+        return row_range(column, start, stop)
     return column if stop - start == length(column) else column[start:stop]
 
 
