@@ -1,4 +1,5 @@
 import dask.array as da
+import numcodecs
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,6 +135,13 @@ def test_a_chunk_absent_from_a_shard_or_corrupt(tmp_path):
     (tmp_path / "X" / "c" / "0" / "0").write_bytes(b"junk" * 40)
     with pytest.raises(sr.DataError, match="cannot read chunk c/0/0"):
         sr.LinearRegression().fit(X, np.ones(9))
+
+
+def test_a_chunk_that_decodes_short(tmp_path):
+    X = zarr.create_array(tmp_path / "X", data=np.arange(1.0, 7)[:, None], chunks=(6, 1))
+    (tmp_path / "X" / "c" / "0" / "0").write_bytes(numcodecs.Zstd().encode(np.ones(5)))
+    with pytest.raises(sr.DataError, match="cannot read chunk c/0/0"):
+        sr.LinearRegression().fit(X, np.ones(6))
 
 
 @pytest.mark.parametrize(

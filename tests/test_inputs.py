@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from scipy import sparse
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec
 
 import streamreg as sr
 from streamreg.sources.formats import parquet
@@ -70,6 +71,11 @@ def containers(frame, folder):
         "zarr arrays": lambda: zarr_pair(X, y, folder, (step, 2)),
         "zarr 2 by column": lambda: zarr_pair(X, y, folder, (step, 2), zarr_format=2, order="F"),
         "zarr shards": lambda: zarr_pair(X, y, folder, (step, 1), shards=(3 * step, 2)),
+        "zarr raw": lambda: zarr_pair(X, y, folder, (step, 2), compressors=None),
+        "zarr other codecs": lambda: zarr_pair(
+            X, y, folder, (step, 2), serializer=BytesCodec(endian="big"), compressors=[BloscCodec(), Crc32cCodec()]
+        ),
+        "zarr 2 gzip": lambda: zarr_pair(X, y, folder, (step, 2), zarr_format=2, compressors={"id": "gzip"}),
         "zarr paths": lambda: tuple(str(array.store.root) for array in zarr_pair(X, y, folder, (step, 5))),
         "zarr and numpy": lambda: (zarr_pair(X, y, folder, (step, 2))[0], y),
         "numpy and zarr": lambda: (X, zarr_pair(X, y, folder, (step, 2))[1]),
