@@ -1,5 +1,6 @@
 """What a model reads, and where each number goes in a block. It is fixed before the pass."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -8,8 +9,13 @@ from typing import Any, NamedTuple
 from streamreg.batch import Field, Request, Schema
 from streamreg.block import Group
 from streamreg.design.folds import Folds
-from streamreg.design.terms import Term, coded_terms
+from streamreg.design.formulas.computed import variable_from_state
+from streamreg.design.terms import MOST_FACTORS, Term, coded_terms
 from streamreg.design.variables import Variable
+from streamreg.errors import DataError
+
+_MOST_PRODUCTS = 100_000
+_MOST_MIXES = 128  # a table of sums is kept for every pair of them
 
 
 class Forgetting(NamedTuple):
@@ -88,10 +94,24 @@ class Design:
     def request(self) -> Request:
         extras = (self.weight, self.forgetting and self.forgetting.column, self.folds and self.folds.group)
         variables = (*self.feature_variables(), *self.targets)
-        numeric = {name for v in variables if not v.categorical for name in v.inputs} | set(extras[:2])
+        numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)
         fields = {name: field for name, field in self.schema.items() if name in needed}
         return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop")
+
+    def check_size(self) -> None:
+        """Refuse interactions so large that merely listing their columns would take long."""
+        crossed = [term for term in self.terms if len(term) > 1]
+        if any(len(term) > MOST_FACTORS for term in crossed):
+            raise DataError(f"a term multiplies more than {MOST_FACTORS} variables. Leave it out.")
+        if sum(math.prod(self.variables[name].size for name in term) for term in crossed) > _MOST_PRODUCTS:
+            raise DataError(f"the interactions have more than {_MOST_PRODUCTS:,} numeric columns. Cross fewer terms.")
+        mixed = {frozenset(term).intersection(self.categories) for term in crossed}
+        if (
+            len(mixed) > _MOST_MIXES
+            or sum(2 ** len(self.categories.keys() & term) for term in crossed) > _MOST_PRODUCTS
+        ):
+            raise DataError(f"the interactions cross categories in more than {_MOST_MIXES} ways. Cross fewer terms.")
 
     def for_features(self) -> "Design":
         """The design that reads only what a prediction needs."""
@@ -109,11 +129,13 @@ class Design:
     def from_state(cls, state: dict[str, Any]) -> "Design":
         restored: dict[str, Any] = {
             "schema": {name: Field(*field) for name, field in state["schema"].items()},
-            "variables": {v["name"]: Variable.from_state(v) for v in state["variables"]},
+            "variables": {v["name"]: variable_from_state(v) for v in state["variables"]},
             "terms": tuple(map(tuple, state["terms"])),
-            "targets": tuple(map(Variable.from_state, state["targets"])),
+            "targets": tuple(map(variable_from_state, state["targets"])),
             "sparse": state["sparse"] and Variable.from_state(state["sparse"]),
             "forgetting": state["forgetting"] and Forgetting(*state["forgetting"]),
             "folds": state["folds"] and Folds(*state["folds"]),
         }
-        return cls(**(state | restored))
+        design = cls(**(state | restored))
+        design.check_size()
+        return design

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import NamedTuple, TypeAlias
 
 Term: TypeAlias = tuple[str, ...]  # the names of the variables that it multiplies
+MOST_FACTORS = 8  # in one term
 
 
 class CodedTerm(NamedTuple):

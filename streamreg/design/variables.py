@@ -26,10 +26,17 @@ class Variable:
     categorical: bool = False
     declared: bool = False  # the user said that it is a category, so it may look like numbers
     baseline: Label = None
+    order: tuple[Label, ...] | None = None  # the levels that it may have, where the user listed them
+    title: str | None = None  # how its coefficients are named, where a formula spells it otherwise than the sums do
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return (self.column,)
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether its inputs may be read as dictionary codes."""
+        return self.categorical
 
     @property
     def size(self) -> int:
@@ -79,4 +86,4 @@ class Variable:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Variable":
-        return cls(**{**state, "picks": state["picks"] and tuple(state["picks"])})
+        return cls(**state | {key: tuple(state[key]) for key in ("picks", "order") if state[key]})

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from streamreg.batch import Request
-from streamreg.design.choice import Options, Table, adapted, choose_design, with_targets
+from streamreg.design.choice import Options, adapted, choose_design, with_targets
 from streamreg.design.design import Design
+from streamreg.design.table import Table
 from streamreg.errors import DataError, some
 from streamreg.sources.resolve import TARGET, WEIGHT, Data
 
