@@ -87,7 +87,7 @@ class Gaussian:
 
     def reference(self, data: Data) -> Floats:
         """The right coefficients, with incomplete rows left out."""
-        return data.array(f"{self.name}.reference", lambda: least_squares(self._blocks(), self.targets))
+        return data.array(f"{self.name}.reference", self._solve)
 
     def parquet(self, data: Data, files: int = 16, **options: Any) -> Path:
         """A folder of parquet files; `options` go to `pyarrow.parquet.write_table`."""
@@ -110,8 +110,19 @@ class Gaussian:
 
         return data.cached(f"{self.name}-{width}-{shard_chunks}.zarr", write)
 
-    def _blocks(self) -> Iterator[Floats]:
+    def _solve(self) -> Floats:
         table = self.generate()
+        if self.kind != "collinear":
+            return least_squares(self._blocks(table), self.targets)
+        # QR would lose 7 digits here. The difference of the two near-equal columns is exact and loses none.
+        last = self.features[-1]
+        table[last] = (table[last] - table["x0"]) * 2**20
+        solution = least_squares(self._blocks(table), self.targets)
+        solution[:, -1] *= 2**20
+        solution[:, 1] -= solution[:, -1]
+        return solution
+
+    def _blocks(self, table: dict[str, NDArray[Any]]) -> Iterator[Floats]:
         columns = [np.ones(self.rows), *(table[k] for k in self.features + self.target_names)]
         step = max(8192, 32 * len(columns))
         for start in range(0, self.rows, step):
