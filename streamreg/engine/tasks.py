@@ -1,15 +1,12 @@
 """The unit of scheduling: several partitions, folded into one small result."""
 
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
 from streamreg.batch import Batch, Request
+from streamreg.engine.blas import one_blas_thread
 from streamreg.engine.pulse import beat
 from streamreg.sources.base import GraphPartition, Partition
 
@@ -62,7 +59,7 @@ class Work:
         return uuid.uuid4().hex  # stored data can change under the same names
 
     def __call__(self, *inputs: Any) -> Any:
-        with _one_blas_thread():
+        with one_blas_thread():
             return self.run(*inputs)
 
     def run(self, *inputs: Any) -> Any:
@@ -102,26 +99,3 @@ def add_task(graph: dict[Any, Any], name: str, function: Callable[..., Any], inp
     key = (name, len(graph))
     graph[key] = (function, *inputs)
     return key
-
-
-_blas_lock = threading.Lock()
-_blas_users: list[Any] = []
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """The limit is process-wide, so the first task in sets it and the last one out lifts it."""
-    with _blas_lock:
-        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limit = _blas_users.pop()
-            if not _blas_users:
-                limit.restore_original_limits()
