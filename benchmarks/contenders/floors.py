@@ -57,7 +57,7 @@ def _parquet(job: Job, clock: Clock) -> None:
 
 def _zarr(job: Job, clock: Clock) -> None:
     import zarr
-    from numcodecs import Zstd  # type: ignore[import-untyped]
+    from numcodecs import Zstd
 
     x = zarr.open_array(job.path / "X")
     (down, across), (height, width) = x.cdata_shape, x.chunks
