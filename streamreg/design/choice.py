@@ -124,23 +124,6 @@ def _features(table: Table, features: Any, reserved: set[Any]) -> list[Variable]
     return variables
 
 
-def narrowed(whole: Design, features: Any, formula: str | None, y: Any, missing: str) -> Design:
-    """A design for some of the features and targets of another. It keeps the other's where none are named."""
-    targets = [target.name for target in whole.targets]
-    table = Table(
-        whole.schema,
-        whole.named,
-        y or (targets[0] if whole.flat_target else targets),
-        whole.weight,
-        "these sums",
-    )
-    missing = "drop" if "drop" in (missing, whole.missing) else missing
-    if features is None and formula is None:
-        design = with_targets(whole, table) if y else whole
-        return design if design.missing == missing else replace(design, missing=missing)
-    return choose_design(table, Options(features, formula, missing, whole.forgetting, whole.folds))
-
-
 def adapted(design: Design, table: Table, owner: str) -> Design:
     """The design for reading another source. Names match by name; an array matches by position."""
     if design.named and table.named:

@@ -13,6 +13,7 @@ from scipy import sparse
 from streamreg.block import Block, Effect, Floats, Label, Layout, Mask
 from streamreg.design.design import Design
 from streamreg.design.terms import CodedTerm, coded_terms
+from streamreg.design.variables import Variable
 from streamreg.errors import DataError, some
 
 _MOST_CELLS = 2_000_000  # combinations of levels in one term
@@ -21,12 +22,14 @@ _MOST_CELLS = 2_000_000  # combinations of levels in one term
 @dataclass(frozen=True)
 class Coding:
     design: Design
-    levels: dict[str, list[Label]]  # sorted
+    levels: dict[str, list[Label]]  # sorted, or as the formula lists them
     intercept: bool
 
     @classmethod
     def of(cls, design: Design, levels: dict[str, list[Label]], fit_intercept: bool) -> "Coding":
-        found = {name: sorted(levels[name]) for name in design.categories}
+        if not (design.terms or design.sparse or fit_intercept):
+            raise DataError("a formula with no terms leaves nothing to fit when fit_intercept=False.")
+        found = {name: _in_order(variable, levels[name]) for name, variable in design.categories.items()}
         return cls(design, found, bool(fit_intercept and design.intercept))
 
     def _coded(self) -> Iterator[tuple[CodedTerm, tuple[tuple[Label, ...], ...]]]:
@@ -40,12 +43,19 @@ class Coding:
                 )
             yield term, levels
 
+    def baseline(self, name: str) -> Label:
+        levels, chosen = self.levels[name], self.design.categories[name].baseline
+        if chosen is None:
+            return levels[0]
+        if chosen in levels:
+            return chosen
+        if type(chosen) is int and isinstance(levels[0], str) and -len(levels) <= chosen < len(levels):
+            return levels[chosen]  # as in statsmodels
+        raise DataError(f"the baseline {chosen!r} of {name} has no rows. Choose one of {some(levels)}.")
+
     def _levels(self, name: str, reduced: bool) -> tuple[Label, ...]:
-        levels, baseline = self.levels[name], self.design.categories[name].baseline
-        if baseline is not None and baseline not in levels:
-            raise DataError(f"the baseline {baseline!r} of {name} has no rows. Choose one of {some(levels)}.")
-        baseline = levels[0] if baseline is None else baseline
-        return tuple(level for level in levels if not (reduced and level == baseline))
+        baseline = self.baseline(name)
+        return tuple(level for level in self.levels[name] if not (reduced and level == baseline))
 
     @cached_property
     def layout(self) -> Layout:
@@ -92,9 +102,10 @@ class Coding:
     def names(self) -> list[str]:
         """The name of each coefficient, as statsmodels spells it."""
         names = []
+        titles = {name: variable.title or name for name, variable in self.design.categories.items()}
         for term, levels in self._coded():
             dummies = [
-                [f"{name}[{'T.' * (name in term.reduced)}{level}]" for level in its_levels]
+                [f"{titles[name]}[{'T.' * (name in term.reduced)}{level}]" for level in its_levels]
                 for name, its_levels in zip(term.factors, levels, strict=True)
             ]
             for numeric, cell in product(self.design.slot_labels(term.numeric), product(*dummies[::-1])):
@@ -155,3 +166,12 @@ class Coding:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Coding":
         return cls(Design.from_state(state["design"]), state["levels"], state["intercept"])
+
+
+def _in_order(variable: Variable, levels: list[Label]) -> list[Label]:
+    if variable.order is None:
+        return sorted(levels)
+    places = {label: place for place, label in enumerate(variable.order)}
+    if unlisted := [level for level in levels if level not in places]:
+        raise DataError(f"{variable.name} has rows with the level {some(unlisted)} too. Add it to the list of levels.")
+    return sorted(levels, key=places.__getitem__)

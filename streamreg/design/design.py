@@ -96,7 +96,7 @@ class Design:
         variables = (*self.feature_variables(), *self.targets)
         numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)
-        fields = {name: field for name, field in self.schema.items() if name in needed}
+        fields = {name: field for name, field in self.schema.items() if name in needed or not variables}
         return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop")
 
     def check_size(self) -> None:

@@ -86,4 +86,5 @@ class Variable:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Variable":
-        return cls(**state | {key: tuple(state[key]) for key in ("picks", "order") if state[key]})
+        tuples: dict[str, Any] = {key: tuple(state[key]) for key in ("picks", "order") if state[key]}
+        return cls(**state | tuples)

@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from streamreg.block import Floats
-from streamreg.design.choice import Options, narrowed
+from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
+from streamreg.design.narrowing import narrowed
 from streamreg.errors import DataError
 from streamreg.estimators.accumulate import count_all, forgetting_of
 from streamreg.estimators.base import LinearModel
@@ -61,14 +62,19 @@ class SumsModel(LinearModel):
         return self._fit_data(open_data(X, y, sample_weight), options, checkpoint)
 
     def _fit_data(self, data: Data, options: Options, checkpoint: Path | None) -> Self:
+        return self._fit_sums(data, options, checkpoint)
+
+    def _fit_sums(self, data: Data, options: Options, checkpoint: Path | None, design: Design | None = None) -> Self:
+        """`design` spares planning it again, which can take a pass."""
+        resumed = Moments(design) if design else None
         if checkpoint is None:
-            moments = count_all(data, options)
+            moments = count_all(data, options, resumed)
             self._learn(moments, moments.design, History(), data.source)
             self._call = None
             return self
         with Checkpoint(checkpoint, self._identity(), data, self._revisions) as saved:
             state = saved.saved_state()
-            resumed = Moments.from_state(state["moments"], Credentials()) if state else None
+            resumed = Moments.from_state(state["moments"], Credentials()) if state else resumed
             moments = count_all(
                 data, options, resumed, lambda so_far: saved.offer(lambda: {"moments": so_far().state()})
             )

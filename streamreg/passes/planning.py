@@ -1,12 +1,14 @@
 """What a pass will read: the design for a source, before any rows are counted."""
 
 from dataclasses import replace
+from itertools import islice
 
 from streamreg.batch import Request
 from streamreg.design.choice import Options, adapted, choose_design, with_targets
 from streamreg.design.design import Design
 from streamreg.design.table import Table
 from streamreg.errors import DataError, some
+from streamreg.passes.freezing import frozen
 from streamreg.sources.resolve import TARGET, WEIGHT, Data
 
 
@@ -15,7 +17,8 @@ def table_of(data: Data) -> Table:
 
 
 def plan_design(data: Data, options: Options) -> Design:
-    return choose_design(table_of(data), options)
+    """It reads rows only where a formula has terms that depend on whole columns."""
+    return frozen(choose_design(table_of(data), options), data.source)
 
 
 def first_request(design: Design, data: Data, options: Options) -> Request:
@@ -27,7 +30,10 @@ def first_request(design: Design, data: Data, options: Options) -> Request:
 
 def design_for_features(design: Design, data: Data, owner: str) -> Design:
     """A fitted design, for predicting on other data."""
-    return adapted(design.for_features(), table_of(data), owner)
+    table = table_of(data)
+    if not design.feature_variables():  # an intercept alone, for which any column tells the number of rows
+        return replace(design.for_features(), schema=dict(islice(table.schema.items(), 1)), missing="drop")
+    return adapted(design.for_features(), table, owner)
 
 
 def design_for_rows(design: Design, data: Data, owner: str) -> Design:
@@ -36,7 +42,8 @@ def design_for_rows(design: Design, data: Data, owner: str) -> Design:
     if data.targets is None and design.targets[0].name != TARGET:
         names = [name for target in design.targets for name in target.inputs]
         weight = data.weight or (design.weight if design.weight != WEIGHT else None)
-        fields = {name: table.numeric(name, "as in the fit") for name in (*names, *filter(None, [weight]))}
+        fields = {name: table.field(name, "as in the fit") for name in names}
+        fields |= {weight: table.numeric(weight, "as in the fit")} if weight else {}
         design = replace(design, schema=fields | design.schema, weight=weight)
         return adapted(design, table._replace(targets=names[0], weight=weight), owner)
     if data.weight is None and design.weight != WEIGHT and design.weight in table.schema:

@@ -1,7 +1,7 @@
 """Variables that a formula computes from stored columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Computed(Variable):
     """Its name is the text of its factor, and it has no `column` of its own."""
 
     stored: tuple[Variable, ...] = ()  # one for each of `stored_names`
-    learned: tuple[Learned, ...] = field(default=(), compare=False)  # one for each of `transformed_in`
+    learned: tuple[Learned, ...] = ()  # one for each of `transformed_in`
 
     @property
     def node(self) -> Node:
