@@ -119,7 +119,7 @@ def _from_arrow(table: pa.RecordBatch, rows: slice) -> Floats:
 
 def _from_numpy(pieces: list[Column], rows: slice) -> Floats:
     parts = [_dense(piece[rows]) for piece in pieces]
-    by_row = any(part.shape[1] >= 8 and part.strides[1] < part.strides[0] for part in parts)
+    by_row = any(part.shape[1] >= 16 and part.strides[1] < part.strides[0] for part in parts)
     values = np.empty((rows.stop - rows.start, 1 + sum(p.shape[1] for p in parts)), order="C" if by_row else "F")
     values[:, 0], start = 1, 1
     for part in parts:

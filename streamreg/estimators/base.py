@@ -1,5 +1,6 @@
 """What every estimator does once it has coefficients: predict, score, save."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -11,6 +12,8 @@ from sklearn.exceptions import NotFittedError
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
+from streamreg.estimators.inference import Inference, Weights
+from streamreg.output.predictions import write_predictions
 from streamreg.passes.planning import design_for_features, design_for_rows
 from streamreg.passes.predicting import Predictor, RowFunction, map_rows, r_squared
 from streamreg.sources.resolve import Data, open_data
@@ -19,7 +22,7 @@ from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import Path, Revisions, write_model
 
 
-class LinearModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class LinearModel(Inference, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A subclass computes a whole fit first and then calls `_adopt`, so that a failure changes nothing."""
 
     fit_intercept: bool
@@ -71,7 +74,7 @@ class LinearModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names = ["Intercept", *(coding.names() if shown else [])]
         if len(predictor.coef) > 1:
             names = [f"{target}: {name}" for target in coding.design.target_labels() for name in names]
-        values = np.column_stack([predictor.intercept, predictor.coef[:, : None if shown else 0]])
+        values = np.concatenate([predictor.intercept[:, None], predictor.coef[:, : None if shown else 0]], axis=1)
         return history.extended(rows, rmse_before, names, values.ravel())
 
     @property
@@ -79,6 +82,12 @@ class LinearModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The name of each coefficient in `coef_`."""
         self._require_fitted()
         return self._predictor.coding.names()
+
+    @property
+    def target_names_(self) -> list[str]:
+        """The name of each target, in the order of the rows of `coef_`."""
+        self._require_fitted()
+        return self._predictor.coding.design.target_labels()
 
     @property
     def feature_names_in_(self) -> Any:
@@ -114,15 +123,47 @@ class LinearModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         reading = design_for_features(design, data, type(self).__name__)
         return RowFunction(reading, predictor.coding, predictor, shape, unseen == "nan")
 
-    def predict(self, X: Any, *, unseen: Literal["raise", "nan"] = "raise") -> Any:
+    def predict(
+        self,
+        X: Any,
+        *,
+        unseen: Literal["raise", "nan"] = "raise",
+        interval: Literal["confidence", "prediction"] | None = None,
+        level: float = 0.95,
+        weights: Weights = "precision",
+    ) -> Any:
         """One prediction for each row: a numpy array for data in memory, and a lazy dask array otherwise.
 
         With `missing="drop"`, incomplete rows get NaN. A category level that the fit did not see is an
-        error, or gives NaN with `unseen="nan"`.
+        error, or gives NaN with `unseen="nan"`. An `interval`, for the mean or for a new row, adds a last
+        axis of [prediction, low, high]; `level` and `weights` are as for `coef_table`.
         """
         self._require_fitted()
         data = open_data(X)
-        return map_rows(data.source, self._prediction(data, unseen))
+        prediction = self._prediction(data, unseen)
+        if interval is not None:
+            prediction = self._with_intervals(prediction, interval, level, weights)
+        return map_rows(data.source, prediction)
+
+    def predict_to(
+        self,
+        X: Any,
+        destination: Path,
+        *,
+        keys: str | Sequence[str] = (),
+        overwrite: bool = False,
+        unseen: Literal["raise", "nan"] = "raise",
+        storage_options: dict[str, Any] | None = None,
+    ) -> int:
+        """Write the columns `keys` of X and a column `prediction`, and return the number of rows.
+
+        There is one row for each row of X, in order. Several targets give `prediction_<target>` for each.
+        `destination`, `overwrite` and `storage_options` are as for `sr.convert`, and the rest as for `predict`.
+        """
+        self._require_fitted()
+        data = open_data(X)
+        prediction = self._prediction(data, unseen)
+        return write_predictions(data.source, prediction, keys, destination, overwrite, storage_options)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """R², averaged over targets: a float for data in memory, and a lazy dask scalar otherwise.

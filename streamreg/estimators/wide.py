@@ -2,8 +2,6 @@
 
 from typing import Any, Literal, Self
 
-import psutil
-
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.design import Design
@@ -11,7 +9,7 @@ from streamreg.errors import DataError
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import SumsModel
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, run
-from streamreg.moments.normal import solving_bytes
+from streamreg.moments.normal import machine_memory, solving_bytes
 from streamreg.passes.lots import Lot, Provenance
 from streamreg.passes.planning import first_request, plan_design
 from streamreg.passes.summing import require_rows
@@ -29,7 +27,7 @@ _MOST_SPARSE_IN_SUMS = 1000
 def sums_fit(design: Design) -> bool:
     """Whether one pass into d×d sums is the way to fit this design."""
     sparse = design.sparse.size if design.sparse else 0
-    return sparse <= _MOST_SPARSE_IN_SUMS and solving_bytes(design.width + sparse) <= psutil.virtual_memory().total / 3
+    return sparse <= _MOST_SPARSE_IN_SUMS and solving_bytes(design.width + sparse) <= machine_memory() / 3
 
 
 class WideModel(SumsModel, PassesModel):
@@ -62,7 +60,7 @@ class WideModel(SumsModel, PassesModel):
             return super()._fit_data(data, options, checkpoint)
         design = plan_design(data, options._replace(keep_sparse=True))
         if self.solver == "auto" and sums_fit(design):
-            return super()._fit_data(data, options, checkpoint)
+            return self._fit_sums(data, options, checkpoint, None if design.sparse else design)
         lot = Lot.new_in([data.source], design, first_request(design, data, options), Provenance())
         if lot.read_once:
             raise DataError("an iterator can be read only once, and this needs several passes. Use SGDRegressor.")

@@ -80,6 +80,13 @@ class Doubled:
     def scaled(self, power_of_two: Floats | float) -> Doubled:
         return Doubled(self.hi * power_of_two, self.lo * power_of_two)
 
+    def plus_diagonal(self, values: Floats) -> Doubled:
+        if not values.any():
+            return self
+        matrix, diagonal = self.copy(), np.diag_indices(len(values))
+        matrix[diagonal] = matrix[diagonal] + values
+        return matrix
+
     def block(self, rows: Any, columns: Any) -> Doubled:
         return Doubled(self.hi.take(rows, 0).take(columns, 1), self.lo.take(rows, 0).take(columns, 1))
 
@@ -131,10 +138,12 @@ def leading_bits(values: Floats, bound: Floats, bits: int) -> Floats:
     return rounded
 
 
-def _slices(values: Floats, axis: int) -> tuple[Floats, Floats, Floats]:
+def _slices(values: Floats, axis: int, largest: Floats | None = None) -> tuple[Floats, Floats, Floats]:
     """Cut into two slices that BLAS sums along `axis` without rounding, and the rest (Ozaki splitting)."""
     bits = (53 - values.shape[axis].bit_length()) // 2
-    bound = power_of_two_above(np.abs(values).max(axis=axis, keepdims=True, initial=0))
+    if largest is None:
+        largest = np.abs(values).max(axis=axis, keepdims=True, initial=0)
+    bound = power_of_two_above(largest)
     first = leading_bits(values, bound, bits)
     rest = values - first
     second = leading_bits(rest, bound, 2 * bits)
@@ -167,12 +176,18 @@ def exact_product(left: Doubled, right: Doubled) -> Doubled:
     return product
 
 
-def exact_gram(values: Floats) -> Doubled:
-    """`values.T @ values` to the accuracy of `exact_product`, at half its cost."""
-    first, second, rest = _slices(values, axis=0)
+def exact_gram(values: Floats, largest: Floats) -> Doubled:
+    """`values.T @ values` to the accuracy of `exact_product`, at half its cost.
+
+    `largest` bounds the size of the values in each column.
+    """
+    first, second, rest = _slices(values, 0, largest)
     middle = np.dot(first.T, second)
-    small = np.dot(rest.T, values - 0.5 * rest)
-    return _sum_of(np.dot(first.T, first), middle + middle.T, small + small.T + np.dot(second.T, second))
+    large = np.dot(first.T, first)
+    first += second
+    first += values  # twice (first + second + rest / 2)
+    small = 0.5 * np.dot(rest.T, first)
+    return _sum_of(large, middle + middle.T, small + small.T + np.dot(second.T, second))
 
 
 def unshifted(sums: Doubled, left: Floats, right: Floats) -> Doubled:

@@ -119,11 +119,12 @@ def _careful_gram(values: Floats, weights: Floats | None) -> Doubled:
     shift[0] = 0
     if shift.any():
         values = values - shift
+    largest = np.maximum(high - shift, shift - low)
     step = max(2048, (1 << 15) // len(shift))
     total = None
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
-        sums = exact_gram(values[rows]) if weights is None else _exact_weighted(values[rows], weights[rows])
+        sums = exact_gram(values[rows], largest) if weights is None else _exact_weighted(values[rows], weights[rows])
         total = total + sums if total else sums
     assert total
     return unshifted(total, shift, shift)

@@ -1,6 +1,7 @@
 """The sums laid out by coefficient: the normal equations of one model."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -24,8 +25,13 @@ def solving_bytes(width: int, absorbed: int = 0) -> int:
     return 8 * _MATRICES_TO_SOLVE * width * (width + absorbed)
 
 
+@cache
+def machine_memory() -> int:
+    return int(psutil.virtual_memory().total)
+
+
 def require_memory(needed: int, width: int, remedy: str) -> None:
-    if needed > 1 << 28 and needed > (total := psutil.virtual_memory().total):
+    if needed > (total := machine_memory()):
         raise DataError(
             f"the sums of {width:,} columns need about {needed / 1e9:,.0f} GB of memory, "
             f"and this machine has {total / 1e9:,.0f} GB. {remedy}"

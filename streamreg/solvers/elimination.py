@@ -10,35 +10,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from streamreg.block import Floats, Ints
-from streamreg.moments.doubled import Doubled, exact_product, power_of_two_above
+from streamreg.moments.doubled import Doubled, power_of_two_above
 from streamreg.moments.normal import NormalEquations
+from streamreg.solvers.cholesky import Cholesky
 
 _PIVOT = 1e-7  # a step leaves for later the variables with less of their variance unexplained
-_REFINED = 1e-29
-_MOST_REFINEMENTS = 8
-
-
-@dataclass(frozen=True)
-class _Cholesky:
-    """A well-conditioned block, scaled to a diagonal near 1."""
-
-    scale: Floats
-    matrix: Doubled
-    factor: Floats
-
-    def solve(self, right: Doubled) -> Doubled:
-        right = right.scaled(self.scale)
-        solution = Doubled(lapack.dpotrs(self.factor, right.hi)[0])
-        size = np.abs(solution.hi).max(axis=0) + np.finfo(float).tiny
-        rate = None
-        for _ in range(_MOST_REFINEMENTS):
-            correction = lapack.dpotrs(self.factor, (right - exact_product(self.matrix, solution)).hi)[0]
-            solution = solution + correction
-            change = (np.abs(correction) / size).max()
-            rate = rate or change
-            if change * rate <= _REFINED:
-                break
-        return solution.scaled(self.scale)
 
 
 @dataclass(frozen=True)
@@ -46,10 +22,12 @@ class _Step:
     pivots: Ints  # variables
     rest: Ints
     fits: Doubled  # pivots × rest: each remaining variable regressed on the pivots
-    block: _Cholesky | Doubled  # the pivots' own sums; a column of them where they are diagonal
+    block: Cholesky | Doubled  # the pivots' own sums; a column of them where they are diagonal
 
-    def solve(self, right: Doubled) -> Doubled:
-        return self.block.solve(right) if isinstance(self.block, _Cholesky) else right / self.block
+    def inverse_root(self) -> Floats:
+        if isinstance(self.block, Cholesky):
+            return self.block.scale * np.triu(lapack.dtrtri(self.block.factor)[0])
+        return np.diag(self.block.hi[:, 0] ** -0.5)
 
 
 class Elimination:
@@ -69,10 +47,7 @@ class Elimination:
         self._first_target = 1 + equations.features
         penalties = np.concatenate([[0], penalty, np.zeros(equations.targets)])
 
-        variables, matrix = equations.kept, equations.gram
-        if penalty.any():
-            matrix, diagonal = matrix.copy(), np.diag_indices(len(variables))
-            matrix[diagonal] = matrix[diagonal] + penalties[variables]
+        variables, matrix = equations.kept, equations.gram.plus_diagonal(penalties[equations.kept])
         used = equations.counts.hi > 0
         self.empty: Ints = equations.absorbed[~used]  # levels without rows: their coefficient is 0
         if used.any():
@@ -105,7 +80,7 @@ class Elimination:
         pivots = order[:rank] - 1
         rest = np.concatenate([np.sort(order[rank:] - 1), np.arange(candidates, len(variables))])
         exact = exact[pivots]
-        block = _Cholesky(
+        block = Cholesky(
             exact,
             matrix.block(pivots, pivots).scaled(exact * exact.T),
             np.asfortranarray(factor[:rank, :rank] * (exact.T / scale[pivots])),
@@ -156,25 +131,14 @@ class Elimination:
                 directions[step.pivots] = -(step.fits @ directions[step.rest])
         return directions
 
-    def solve(self, right: Doubled) -> Doubled:
-        """A generalised inverse of the sums times `right` (variables × any). Rows of targets are ignored."""
-        right, solution = right.copy(), Doubled.zeros(*right.hi.shape)
-        for step in self._steps:
-            right[step.rest] = right[step.rest] - step.fits.T @ right[step.pivots]
+    def inverse_root(self) -> Floats:
+        """R, by variable, such that RRᵀ is a generalised inverse but for 1 / count on the absorbed diagonal."""
+        steps = [step for step in self._steps if step.pivots[0] not in self.equations.absorbed]
+        root = np.zeros((self.equations.size, sum(len(step.pivots) for step in steps)))
+        start = 0
+        for step in steps:
+            root[step.pivots, start : start + len(step.pivots)] = step.inverse_root()
+            start += len(step.pivots)
         for step in reversed(self._steps):
-            solution[step.pivots] = step.solve(right[step.pivots]) - step.fits @ solution[step.rest]
-        return solution
-
-    def inverse_diagonal(self) -> Floats:
-        """The diagonal of the generalised inverse, by variable, at no cost in the square of the levels."""
-        equations = self.equations
-        units = Doubled.zeros(equations.size, len(equations.kept))
-        units.hi[equations.kept, np.arange(len(equations.kept))] = 1
-        columns = self.solve(units)
-        diagonal = np.zeros(equations.size)
-        diagonal[equations.kept] = columns.hi[equations.kept].diagonal()
-        if len(equations.absorbed) > len(self.empty):
-            step = self._steps[0]
-            assert isinstance(step.block, Doubled)
-            diagonal[step.pivots] = 1 / step.block.hi[:, 0] - (step.fits * columns[step.pivots]).T.sum_rows().hi
-        return diagonal
+            root[step.pivots] -= step.fits.hi @ root[step.rest]
+        return root

@@ -31,9 +31,8 @@ class History:
         """With one more update. Past the limit, the older half is thinned by joining pairs."""
         place = {name: i for i, name in enumerate(dict.fromkeys([*self.names, *names][: 2 * MOST_COEFFICIENTS]))}
         coef = np.full(len(place), np.nan)
-        for name, value in zip(names, values, strict=True):
-            if name in place:
-                coef[place[name]] = value
+        known = [i for i, name in enumerate(names) if name in place]
+        coef[[place[names[i]] for i in known]] = values[known]
         added = rows - (self.updates[-1].rows if self.updates else 0)
         updates = [*self.updates, Update(time.time(), added, rows, rmse_before, coef)]
         if len(updates) > _MOST_UPDATES:

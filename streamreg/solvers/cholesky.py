@@ -1,0 +1,45 @@
+"""A float64 Cholesky solve, refined against double-double sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from streamreg.block import Floats
+from streamreg.moments.doubled import Doubled, exact_product, power_of_two_above
+
+_MOST_REFINEMENTS = 8
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    """A well-conditioned matrix, scaled to a diagonal near 1."""
+
+    scale: Floats  # a column of powers of two
+    matrix: Doubled
+    factor: Floats
+
+    @classmethod
+    def if_conditioned(cls, matrix: Doubled, least: float) -> "Cholesky | None":
+        """The factorisation, unless the scaled matrix may have an eigenvalue below about `least`."""
+        scale = 1 / power_of_two_above(np.sqrt(matrix.hi.diagonal()))[:, None]
+        matrix = matrix.scaled(scale * scale.T)
+        factor, failed = lapack.dpotrf(matrix.hi.T, clean=False)
+        return None if failed or lapack.dpocon(factor, 1.0)[0] < least else cls(scale, matrix, factor)
+
+    def solve(self, right: Doubled, accuracy: float = 1e-29) -> Doubled:
+        """The solution, to this share of each column's largest scaled entry."""
+        right = right.scaled(self.scale)
+        solution = Doubled(lapack.dpotrs(self.factor, right.hi)[0])
+        size = np.abs(solution.hi).max(axis=0) + 1e-300
+        rate = None
+        for _ in range(_MOST_REFINEMENTS):
+            product = exact_product(self.matrix, solution)
+            # The high parts agree to many digits, so their difference is exact.
+            correction = lapack.dpotrs(self.factor, (right.hi - product.hi) + (right.lo - product.lo))[0]
+            solution = solution + correction
+            change = (np.abs(correction) / size).max()
+            rate = rate or change
+            if change * rate <= accuracy:
+                break
+        return solution.scaled(self.scale)
