@@ -66,6 +66,9 @@ class LinearRegression(WideModel):
     def _penalty(self, weight: float) -> float:
         return 0.0
 
+    def _is_least_squares(self) -> bool:
+        return True
+
     def _solve(self, equations: NormalEquations, coding: Coding, moments: Moments) -> Solved:
         solution = solve(equations, 0.0, coding.intercept)
         warn_of_dependence(solution, coding, moments.n_samples)
@@ -123,6 +126,9 @@ class Ridge(WideModel):
         if others:
             raise ValueError('solver="cg" takes one penalty for all targets. Fit each target apart.')
         return float(first / weight)
+
+    def _is_least_squares(self) -> bool:
+        return not self._alphas(1.0).any()
 
     def _alphas(self, weight: float) -> Any:
         if self.lam is not None:

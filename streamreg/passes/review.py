@@ -136,8 +136,16 @@ def _beside(names: Sequence[str], new: Collection[str], sources: Sequence[Stored
 
 def confirm_unchanged(read: Mapping[str, Entry], sources: Sequence[StoredSource], request: Request) -> None:
     """After a pass: refuse its result if something that it read was changed or removed meanwhile."""
+    if changed := changed_since(read, sources, request):
+        raise DataError(
+            f"{some(changed, 5)} changed during the pass. Nothing was counted: try again when its writer is done."
+        )
+
+
+def changed_since(read: Mapping[str, Entry], sources: Sequence[StoredSource], request: Request) -> list[str]:
+    """Those of the units that are gone, or no longer hold what they did."""
     if not read:
-        return
+        return []
     suspects = dict(read)
     for source in sources:
         now = source.relisted()
@@ -151,7 +159,4 @@ def confirm_unchanged(read: Mapping[str, Entry], sources: Sequence[StoredSource]
         for unit in units:
             if unit.name not in failed:
                 del suspects[unit.name]
-    if suspects:
-        raise DataError(
-            f"{some(suspects, 5)} changed during the pass. Nothing was counted: try again when its writer is done."
-        )
+    return list(suspects)

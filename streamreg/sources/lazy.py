@@ -100,6 +100,9 @@ class DaskTable(Source):
             require_matrix(data.shape)
         self._data, self._beside = data, beside
 
+    def with_beside(self, more: dict[str, Any]) -> "DaskTable":
+        return DaskTable(self._data, self._beside | more)
+
     def schema(self) -> Schema:
         own = self._frame_schema() if self.named else {ARRAY: _field(self._data)}
         return own | {name: _field(collection) for name, collection in self._beside.items()}

@@ -45,6 +45,15 @@ def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
     return Data(_joined(X, source, beside) if beside else source, names[TARGET], names[WEIGHT])
 
 
+def with_columns(data: Data, arrays: dict[str, Any]) -> Data:
+    """The data with further arrays or dask collections beside it."""
+    if arrays and isinstance(data.source, DaskTable):
+        lazy = {name: v if _is_dask(v) else as_dask_array(v) for name, v in arrays.items()}
+        return data._replace(source=data.source.with_beside(lazy))
+    held = {name: as_column(v.compute() if _is_dask(v) else v, name) for name, v in arrays.items()}
+    return data._replace(source=Beside(data.source, held)) if arrays else data
+
+
 def from_spec(spec: dict[str, Any], storage_options: dict[str, Any] | None) -> StoredSource:
     return formats()[spec["format"]](spec["paths"], storage_options, **spec["options"])
 
