@@ -98,7 +98,7 @@ class SumsModel(LinearModel):
         Without X, it looks at the sources of earlier fits. It refuses if a counted file has changed, or has
         vanished while others appeared: `refresh` follows such changes, and `keep_deleted=True` says that
         vanished files were deleted for good and their rows should stay. `unreadable="skip"` leaves new files
-        with a bad footer or schema for a later update, with a warning.
+        that are corrupt or hold bad values for a later update, with a warning.
         """
         if unreadable not in ("raise", "skip"):
             raise ValueError(f'unreadable must be "raise" or "skip", not {unreadable!r}.')

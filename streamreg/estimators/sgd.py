@@ -17,6 +17,7 @@ from streamreg.passes.levels import find_levels, with_more_levels
 from streamreg.passes.lots import Lot, Provenance
 from streamreg.passes.model_rows import RowReader
 from streamreg.passes.planning import design_for_rows, first_request, plan_design
+from streamreg.passes.skipping import survey_and_read
 from streamreg.passes.summing import require_rows
 from streamreg.solvers.adaptive import Learned, settled_at
 from streamreg.solvers.conjugate import ConjugateGradients, Objective
@@ -156,8 +157,11 @@ class SGDRegressor(PassesModel):
                 sources = [stored_like(design, data, type(self).__name__)]
             else:
                 sources, design = [data.source], design_for_rows(design, data, type(self).__name__)
-        lot = Lot.new_in(sources, design, design.request(), self._provenance, keep_deleted, unreadable == "skip")
-        return self._update(lot, self._progress, Start(), self._history)
+        return survey_and_read(
+            lambda mapper: Lot.new_in(sources, design, design.request(), self._provenance, keep_deleted, mapper),
+            lambda lot: self._update(lot, self._progress, Start(), self._history),
+            unreadable == "skip",
+        )
 
     def refresh(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
         """Become a fresh fit of the sources as they are now. SGD cannot unlearn, so any change starts it over."""

@@ -11,8 +11,9 @@ from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.engine.tasks import cost
 from streamreg.errors import DataError
 from streamreg.passes.review import Found, additions_only, confirm_unchanged, review
+from streamreg.passes.skipping import survey_and_read
 from streamreg.passes.summing import Summing
-from streamreg.sources.base import Source
+from streamreg.sources.base import Mapper, Source
 from streamreg.sources.resolve import from_spec
 from streamreg.sources.stored import StoredSource
 from streamreg.store.ledger import Credentials, Spec, merged_specs
@@ -35,7 +36,8 @@ def credentials_with(credentials: Credentials, sources: Sequence[StoredSource]) 
 
 def add_rows(moments: Moments, source: Source, design: Design, request: Request) -> Counted:
     """Add rows that have no identity, such as arrays. `design` is the model's, adapted to the source."""
-    summing = Summing(design)
+    earlier = sum(sums.rows + sums.dropped for s in moments.segments if not s.entries for sums in s.tally)
+    summing = Summing(design, earlier)
     tally = scan(plan(source, request), request, summing, summing.merge, summing.least_bytes)
     if moments.segments and not any(sums.rows or sums.dropped for sums in tally):
         return moments, None
@@ -47,11 +49,16 @@ def add_new_files(
     moments: Moments, sources: Sequence[StoredSource], keep_deleted: bool, skip_unreadable: bool
 ) -> Counted:
     request = moments.design.request()
-    found = review(moments.ledger, sources, request, moments.updates, skip_unreadable=skip_unreadable)
-    entries = additions_only(moments.ledger, found, sources, keep_deleted)
-    kept = [Segment({name: entries[name] for name in s.entries}, s.tally) for s in moments.segments]
     specs = merged_specs([*moments.sources, *(source.spec() for source in sources)])
-    return _count(replace(moments, sources=specs), kept, found.new, {}, sources, request)
+
+    def survey(mapper: Mapper) -> tuple[list[Segment], dict[str, Found]]:
+        found = review(moments.ledger, sources, request, moments.updates, mapper=mapper)
+        entries = additions_only(moments.ledger, found, sources, keep_deleted)
+        return [Segment({name: entries[name] for name in s.entries}, s.tally) for s in moments.segments], found.new
+
+    return survey_and_read(
+        survey, lambda found: _count(replace(moments, sources=specs), *found, {}, sources, request), skip_unreadable
+    )
 
 
 def follow(

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from streamreg.batch import Request
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
-from streamreg.engine.scan import plan
+from streamreg.engine.scan import map_items, plan
 from streamreg.passes.counting import credentials_with, remembered_sources
 from streamreg.passes.lanes import Lanes
 from streamreg.passes.levels import find_levels
 from streamreg.passes.model_rows import RowReader
 from streamreg.passes.review import additions_only, confirm_unchanged, review
-from streamreg.sources.base import Partition, Source
+from streamreg.sources.base import Mapper, Partition, Source
 from streamreg.sources.memory import Rows
 from streamreg.sources.stored import StoredSource
 from streamreg.store.journal import Journal
@@ -58,13 +58,13 @@ class Lot(NamedTuple):
         request: Request,
         known: Provenance,
         keep_deleted: bool = False,
-        skip_unreadable: bool = False,
+        mapper: Mapper = map_items,
     ) -> "Lot":
         """What the sources hold beyond the files that are `known`."""
         stored = [source for source in sources if isinstance(source, StoredSource)]
         if not stored:
             return cls(plan(sources[0], request), design, request, sources, replace(known, loose=True), {})
-        found = review(known.ledger, stored, request, skip_unreadable=skip_unreadable)
+        found = review(known.ledger, stored, request, mapper=mapper)
         read = {name: new.entry for name, new in found.new.items()}
         provenance = Provenance(
             additions_only(known.ledger, found, stored, keep_deleted) | read,

@@ -1,16 +1,14 @@
 """Comparing stored sources with a ledger: what is new, what has changed, and what is gone."""
 
 import posixpath
-import warnings
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from streamreg.batch import Request
 from streamreg.engine.scan import map_items, require_reach
-from streamreg.errors import DataError, SkippedWarning, some
-from streamreg.sources.base import Partition
+from streamreg.errors import DataError, some
+from streamreg.sources.base import Mapper, Partition
 from streamreg.sources.hive import folder_values
 from streamreg.sources.stored import StoredSource, Survey, Unit
 from streamreg.store.ledger import Entry, Ledger
@@ -36,7 +34,7 @@ def review(
     request: Request,
     update: int = 0,
     reread: Collection[str] | None = None,
-    skip_unreadable: bool = False,
+    mapper: Mapper = map_items,
 ) -> Review:
     """Survey the units that are not just as the ledger has them.
 
@@ -54,7 +52,7 @@ def review(
                 suspects.append((unit, entry.version if entry else None))
         if suspects:
             require_reach(source)
-        surveys = source.survey(suspects, request, _skipping if skip_unreadable else map_items)
+        surveys = source.survey(suspects, request, mapper)
         for (unit, _), survey in zip(suspects, surveys, strict=True):
             if survey is not None:
                 _file(result, unit, survey, ledger.get(unit.name), update, reread is None)
@@ -74,23 +72,6 @@ def _file(result: Review, unit: Unit, survey: Survey, earlier: Entry | None, upd
     if unit.name in found and found[unit.name].entry.selection != entry.selection:
         raise DataError(f"the model's sources filter {unit.name} in two ways. Pass one source to refresh().")
     found[unit.name] = Found(entry, survey.parts)
-
-
-def _attempt(function: Callable[[Any], Any], item: tuple[Unit, str | None]) -> Any:
-    try:
-        return function(item)
-    except DataError as error:
-        if item[1] is not None:
-            raise
-        return error
-
-
-def _skipping(function: Callable[[Any], Any], items: Sequence[Any], remote: bool) -> list[Any]:
-    results = map_items(partial(_attempt, function), items, remote)
-    for result in results:
-        if isinstance(result, DataError):
-            warnings.warn(f"Left for a later update: {result}", SkippedWarning, stacklevel=2)
-    return [None if isinstance(result, DataError) else result for result in results]
 
 
 def additions_only(
