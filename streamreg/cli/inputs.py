@@ -1,0 +1,59 @@
+"""From arguments to the estimator, the data and the saved model that they name."""
+
+import inspect
+from argparse import Namespace
+from typing import Any
+
+import streamreg as sr
+from streamreg.cli.parser import MODELS, parsed_filters
+from streamreg.errors import some
+
+_PARAMETERS = ("features", "formula", "alpha", "lam", "fit_intercept", "missing", "half_life", "time_column")
+
+
+def fit_arguments(arguments: Namespace) -> dict[str, Any]:
+    """What `sr.plan`, `sr.fit_to` and `sr.submit` share."""
+    if arguments.target is None and arguments.formula is None:
+        raise ValueError("name the column to predict with --target, or give a --formula.")
+    given = {name: value for name in _PARAMETERS if (value := getattr(arguments, name)) is not None}
+    targets = arguments.target
+    return {
+        "estimator": _called(MODELS[arguments.model], f"--model {arguments.model}", **given | dict(arguments.set)),
+        "X": data_of(arguments),
+        "y": targets[0] if targets and len(targets) == 1 else targets,
+        "sample_weight": arguments.weight,
+    }
+
+
+def data_of(arguments: Namespace) -> Any:
+    options = dict(arguments.read) | ({"filters": parsed_filters(arguments.filter)} if arguments.filter else {})
+    if not (options or arguments.format):
+        return arguments.data or None
+    if not arguments.data:
+        raise ValueError("--format, --filter and --read need DATA: remembered sources are read as they were.")
+    format = arguments.format or _format_of(arguments.data)
+    return _called(f"read_{format}", f"{format} data", arguments.data, **options)
+
+
+def saved_model(arguments: Namespace) -> Any:
+    try:
+        model = sr.load(arguments.model_file)
+    except OSError as error:
+        raise sr.ModelFileError(f"cannot read the model: {error}. Check the path.") from error
+    if not hasattr(model, "coef_"):
+        raise sr.ModelFileError("the file holds sums, not a model. Fit an estimator to them in Python, and save that.")
+    return model
+
+
+def _format_of(paths: list[str]) -> str:
+    from streamreg.sources.resolve import open_data
+
+    return str(open_data(paths).source.format)  # type: ignore[attr-defined]
+
+
+def _called(name: str, subject: str, /, *values: Any, **options: Any) -> Any:
+    function = getattr(sr, name)
+    accepted = list(inspect.signature(function).parameters)[len(values) :]
+    if unknown := options.keys() - accepted:
+        raise ValueError(f"{subject} takes no {some(sorted(unknown))}. It takes {some(accepted, 30)}.")
+    return function(*values, **options)
