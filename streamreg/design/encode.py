@@ -40,8 +40,9 @@ def encode(design: Design, batch: Batch) -> Iterator[Block]:
     time = design.forgetting and design.forgetting.column
     weights, times = (_floats(batch.columns[name]) if name else None for name in (design.weight, time))
     matrix = as_float_rows(design.sparse.evaluate(batch)) if design.sparse else None
-    folds = design.folds and assign_folds(design.folds, batch)
-    incomplete = _incomplete(design, batch, categories, weights, times, matrix)
+    folds: Any = design.folds and assign_folds(design.folds, batch)
+    groups = {design.folds.group: Codes(folds, [])} if design.folds and design.folds.group else {}
+    incomplete = _incomplete(design, batch, categories | groups, weights, times, matrix)
 
     for rows in _cuts(design, batch):
         block = Block(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from streamreg.design.choice import Options
 from streamreg.design.design import Forgetting
+from streamreg.design.folds import folds_of
 from streamreg.passes.counting import add_rows, follow
 from streamreg.passes.planning import first_request, plan_design
 from streamreg.passes.summing import require_rows
@@ -26,14 +27,20 @@ def accumulate(
     missing: str = "raise",
     half_life: Any = None,
     time_column: str | None = None,
+    cv: int | None = None,
+    groups: str | None = None,
+    random_state: int = 0,
 ) -> Moments:
     """Read the data once and return its sums. The arguments mean what they do for `LinearRegression`.
+
+    With `cv`, the sums are kept by fold, for `RidgeCV` and its kin with the same `cv`, `groups` and `random_state`.
 
     >>> sums = accumulate([[0], [1]], [1, 3]) + accumulate([[2]], [5])
     >>> sums.n_samples
     3
     """
-    options = Options(features, formula, missing, forgetting_of(half_life, time_column))
+    folds = None if cv is None and groups is None else folds_of(cv, groups, random_state)
+    options = Options(features, formula, missing, forgetting_of(half_life, time_column), folds)
     return count_all(open_data(X, y, sample_weight), options)
 
 

@@ -12,7 +12,8 @@ from sklearn.exceptions import NotFittedError
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
-from streamreg.estimators.inference import Inference, Weights
+from streamreg.estimators.inference import Weights
+from streamreg.estimators.plotting import Plotting
 from streamreg.output.predictions import write_predictions
 from streamreg.passes.planning import design_for_features, design_for_rows
 from streamreg.passes.predicting import Predictor, RowFunction, map_rows, r_squared
@@ -22,7 +23,7 @@ from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import Path, Revisions, write_model
 
 
-class LinearModel(Inference, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A subclass computes a whole fit first and then calls `_adopt`, so that a failure changes nothing."""
 
     fit_intercept: bool

@@ -11,6 +11,7 @@ from streamreg.estimators.from_sums import Solved
 from streamreg.estimators.wide import WideModel
 from streamreg.moments.normal import NormalEquations
 from streamreg.solvers.exact import Solution, solve
+from streamreg.solvers.penalised import penalty_units
 from streamreg.store.moments import Moments
 
 
@@ -80,6 +81,7 @@ class Ridge(WideModel):
 
     Give `alpha`, as in scikit-learn, or `lam`, the penalty per row: alpha = lam · Σ sᵢ, so it keeps its
     strength as the data grows. With neither, alpha is 1. Either may hold one value for each target.
+    `standardize` penalises each coefficient as if its column had unit variance; `coef_` stays in the user's units.
     The other parameters are those of `LinearRegression`.
 
     >>> Ridge(alpha=2).fit([[-1], [0], [1]], [99, 100, 101]).coef_
@@ -91,6 +93,7 @@ class Ridge(WideModel):
         alpha: Any = None,
         *,
         lam: Any = None,
+        standardize: bool = False,
         solver: str = "auto",
         fit_intercept: bool = True,
         features: Any = None,
@@ -103,6 +106,7 @@ class Ridge(WideModel):
     ) -> None:
         self.alpha = alpha
         self.lam = lam
+        self.standardize = standardize
         self.solver = solver
         self.fit_intercept = fit_intercept
         self.features = features
@@ -117,6 +121,8 @@ class Ridge(WideModel):
         self._check_solver()
         if self.alpha is not None and self.lam is not None:
             raise ValueError("give alpha or lam, not both: alpha is lam times the number of rows.")
+        if self.standardize and self.solver == "cg":
+            raise ValueError('standardize needs the sums, which solver="cg" does not keep.')
         alphas = self._alphas(1.0)
         if alphas.ndim > 1 or not (np.isfinite(alphas) & (alphas >= 0)).all():
             raise ValueError(f"the penalty must be finite and zero or more, not {alphas}.")
@@ -141,8 +147,9 @@ class Ridge(WideModel):
             raise ValueError(f"there are {alphas.size} penalties for {equations.targets} targets.")
         alphas = np.full(equations.targets, alphas)
         coef, intercept = np.empty((equations.targets, equations.features)), np.empty(equations.targets)
+        shares = penalty_units(equations, True) ** 2 if self.standardize else 1.0
         for alpha in set(alphas.tolist()):
-            solution, mine = solve(equations, alpha, coding.intercept), alphas == alpha
+            solution, mine = solve(equations, alpha * shares, coding.intercept), alphas == alpha
             coef[mine], intercept[mine] = solution.coef[mine], solution.intercept[mine]
             if not alpha:
                 warn_of_dependence(solution, coding, moments.n_samples)

@@ -36,6 +36,7 @@ class WideModel(SumsModel, PassesModel):
     solver: str
     max_iter: int
     tol: float | None
+    standardize = False
     _start = Start()
 
     def _penalty(self, weight: float) -> float:
@@ -56,7 +57,7 @@ class WideModel(SumsModel, PassesModel):
         return Reached(coef, objective.sketch.intercept(coef), losses, converged)
 
     def _fit_data(self, data: Data, options: Options, checkpoint: Path | None) -> Self:
-        if self.solver == "direct" or options.forgetting:
+        if self.solver == "direct" or options.forgetting or self.standardize:
             return super()._fit_data(data, options, checkpoint)
         design = plan_design(data, options._replace(keep_sparse=True))
         if self.solver == "auto" and sums_fit(design):

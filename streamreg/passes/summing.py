@@ -1,7 +1,7 @@
 """The pass of every exact fit: rows to sums."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Summing:
     """The fold and merge that give the sums of each cross-validation fold."""
 
     design: Design
+    earlier_rows: int = 0  # rows from memory are dealt to folds as if they followed those of earlier updates
 
     def __post_init__(self) -> None:
         remedy = 'Choose fewer features, or use solver="cg" or SGDRegressor, which keep no such sums.'
@@ -42,7 +43,7 @@ class Summing:
     def __call__(self, batches: Iterator[Batch]) -> Tally:
         accumulators = [self._accumulator() for _ in range(self.folds)]
         for batch in batches:
-            for block in encode(self.design, batch):
+            for block in encode(self.design, replace(batch, start=batch.start + self.earlier_rows)):
                 if block.folds is None:
                     accumulators[0].add(block)
                 else:

@@ -26,6 +26,7 @@ _UNALIGNED = (
     "They are cut differently, and their lengths are unknown. Take both from one frame, "
     "or pass dask arrays after compute_chunk_sizes()."
 )
+_UNCOUNTED = 2**31 - 1  # the length assumed where it is unknown, so that no two rows share a position
 
 
 def _is_array(collection: Any) -> bool:
@@ -132,7 +133,7 @@ class DaskTable(Source):
             rows = sizes[index] if sizes else None
             load = partial(_load, layout, request, index, start)
             parts.append(_Part(graph, [key for blocks in row for key in blocks], load, rows, request.row_bytes))
-            start += rows or 0
+            start += _UNCOUNTED if rows is None else rows
         return parts
 
 
