@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from streamreg.block import Floats, Mask
+from streamreg.block import Floats, Ints, Mask
+from streamreg.solvers.rows import spread
 from streamreg.solvers.sketch import Sketch
 
 _DEPENDENT = 1e-12  # a feature with less of its variance unexplained follows from the others
+_MISSED = 1e-14  # a share of the loss beyond what rounding, even to float32, leaves in a null direction
 _ROUNDING = 1e-11  # a smaller part in a dependency, in standard deviations, is none
 
 
@@ -27,30 +29,45 @@ class Diagonal:
 
 
 @dataclass(frozen=True)
+class NullSpace:
+    """The directions in which the sketched rows do not move, by whichever orthonormal basis is smaller."""
+
+    basis: Floats
+    within: Mask | None = None  # if given, the basis is of the rows, and this is what it leaves of those features
+
+    def part(self, vectors: Floats) -> Floats:
+        along: Floats = self.basis @ (self.basis.T @ vectors)
+        return along if self.within is None else vectors * self.within[:, None] - along
+
+    def shares(self) -> Floats:
+        """How much of each feature lies in it."""
+        along: Floats = (self.basis**2).sum(axis=1)
+        return along if self.within is None else np.maximum(self.within - along, 0)
+
+
+@dataclass(frozen=True)
 class Whitening:
     """The pseudo-inverse root·rootᵀ, and a plain step of `null_rate` in the directions that it leaves out."""
 
     root: Floats
-    null_space: Floats  # orthonormal in the user's units
+    null_space: NullSpace
     null_rate: float = 0.0
 
     def __call__(self, gradient: Floats) -> Floats:
         direction: Floats = np.dot(self.root, np.dot(self.root.T, gradient))
         if self.null_rate:
-            direction += self.null_rate * (self.null_space @ (self.null_space.T @ gradient))
+            direction += self.null_rate * self.null_space.part(gradient)
         return direction
 
     def misses(self, gradient: Floats, variance: Floats, loss: Floats) -> bool:
         """Whether the gradient shows that the data moves in a direction left out."""
-        unexplained = ((self.null_space.T @ gradient) ** 2).sum(axis=0)
-        return bool((unexplained > _DEPENDENT / 100 * self._null_variance(variance) * loss).any())
+        unexplained = (self.null_space.part(gradient) ** 2).sum(axis=0)
+        return bool((unexplained > _MISSED * (variance @ self.null_space.shares()) * loss).any())
 
     def covering(self, variance: Floats) -> "Whitening":
         """Step in the directions left out too."""
-        return replace(self, null_rate=1 / self._null_variance(variance))
-
-    def _null_variance(self, variance: Floats) -> float:
-        return float((variance @ self.null_space**2).max(initial=0.0))
+        shares = self.null_space.shares()
+        return replace(self, null_rate=shares.sum() / (variance @ shares))
 
 
 Preconditioner = Diagonal | Whitening
@@ -73,7 +90,7 @@ def whitening(sketch: Sketch, penalty: float) -> Whitening:
     live = np.flatnonzero(scale)
     width = len(scale)
     if not len(live):
-        return Whitening(np.zeros((width, 0)), np.zeros((width, 0)))
+        return Whitening(np.zeros((width, 0)), NullSpace(np.zeros((width, 0))))
     unit = varying[live] / (scale[live] * np.sqrt(sketch.weight))
     matrix = sketch.gram[np.ix_(live, live)]
     matrix *= unit
@@ -84,13 +101,20 @@ def whitening(sketch: Sketch, penalty: float) -> Whitening:
     inverse = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
     root = np.zeros((width, rank))
     root[order[:rank]] = inverse / scale[order[:rank], None]
-    null_space = np.zeros((width, len(live) - rank))
-    if null_space.size:
+    if rank == len(live):
+        return Whitening(root, NullSpace(np.zeros((width, 0))))
+    if 2 * rank < len(live):
+        rows = np.triu(factor[:rank]).T * scale[order, None]
+        null_space = NullSpace(_orthonormal(rows, order, width), scale > 0)
+    else:
         parts = np.vstack([-inverse @ factor[:rank, rank:], np.eye(len(live) - rank)])
         parts[np.abs(parts) < _ROUNDING] = 0
-        parts /= scale[order, None]
-        # Householder QR copes with rows of very different sizes when the largest come first.
-        by_size = np.argsort(-np.abs(parts).max(axis=1))
-        null_space[order[by_size]] = qr(parts[by_size], mode="economic", pivoting=True, check_finite=False)[0]
-        root -= null_space @ (null_space.T @ root)
-    return Whitening(root, null_space)
+        null_space = NullSpace(_orthonormal(parts / scale[order, None], order, width))
+    return Whitening(root - null_space.part(root), null_space)
+
+
+def _orthonormal(vectors: Floats, features: Ints, width: int) -> Floats:
+    # Householder QR copes with rows of very different sizes when the largest come first.
+    by_size = np.argsort(-np.abs(vectors).max(axis=1))
+    basis = qr(vectors[by_size], mode="economic", pivoting=True, check_finite=False)[0]
+    return spread(basis, features[by_size], width)
