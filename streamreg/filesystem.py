@@ -2,24 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from streamreg.errors import import_extra
+from streamreg.errors import DataError, import_extra
+from streamreg.remote import RemoteFile
 
+REQUESTS_AT_ONCE = 32
+ZARR_MARKERS = ("/zarr.json", "/.zarray", "/.zgroup")
+_RETRY_SECONDS = (0.2, 1.0)
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
 
 
 def without_secrets(url: str) -> str:
-    """A URL without its password or signed query."""
-    url = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
-    return url.partition("?")[0] if url.startswith("http") else url
+    """A URL, or a message that quotes some, without passwords and signed queries."""
+    url = re.sub(r"(://[^/:@\s]*):[^/\s]*@", r"\1@", url)
+    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", url)
 
 
 def is_hidden(name: str) -> bool:
@@ -43,9 +49,13 @@ class Store:
         self.remote = "://" in url and not url.startswith(("file://", "local://"))
         if url.startswith(("s3://", "s3a://")):
             import_extra("s3fs", "s3")
-        self.fs = (
-            fsspec.url_to_fs(url, use_listings_cache=False, **self.options)[0] if self.remote else LocalFileSystem()
-        )
+        self._settings = {**self.options, "use_listings_cache": False}
+        if url.startswith(("s3://", "s3a://")):
+            # With botocore's 10 connections, most requests would queue behind the latency of others.
+            pool = {"max_pool_connections": 2 * REQUESTS_AT_ONCE}
+            self._settings["config_kwargs"] = pool | (self.options.get("config_kwargs") or {})
+            self._settings.setdefault("max_concurrency", 1)  # or s3fs asks for each chunk's size before reading it
+        self.fs = fsspec.url_to_fs(url, **self._settings)[0] if self.remote else LocalFileSystem()
 
     def __repr__(self) -> str:
         return "<Store>"
@@ -60,10 +70,34 @@ class Store:
         return self.url(file.target or file.path)
 
     def open(self, file: File) -> Any:
-        """A binary file for Arrow. Remote reads go out as they are asked for, with no read-ahead."""
-        if not self.remote:
-            return pa.OSFile(file.path)
-        return self.fs.open(file.path, "rb", cache_type="none", size=file.size)
+        """A binary file to read: Arrow's own, or a `RemoteFile`."""
+        return RemoteFile(partial(self._fetch, file), file.size) if self.remote else pa.OSFile(file.path)
+
+    def _fetch(self, file: File, start: int, stop: int) -> bytes:
+        waits = iter(_RETRY_SECONDS)
+        while True:
+            try:
+                data = bytes(self.fs.cat_file(file.path, start=start, end=stop))
+                if len(data) != stop - start:
+                    raise OSError(f"{len(data):,} bytes came where {stop - start:,} were asked for")
+                return data
+            except Exception as error:  # each store has errors of its own
+                lasting = isinstance(error, FileNotFoundError | PermissionError | MemoryError)
+                if lasting or (wait := next(waits, None)) is None:
+                    raise self.failure("read", file.path, error) from None
+                time.sleep(wait)
+
+    def failure(self, action: str, path: str, error: Exception) -> DataError:
+        """Raise it `from None`, as the store's own error can quote a signed URL."""
+        checks = "the path, the connection and storage_options" if self.remote else "the path and the right to read it"
+        cause = without_secrets(f"{type(error).__name__}: {error}")
+        return DataError(f"cannot {action} {self.url(path)}: {cause}. Check {checks}.")
+
+    def create(self, path: str) -> Any:
+        return self.fs.open(path, "wb") if self.remote else pa.OSFile(path, "wb")
+
+    def zarr_options(self) -> dict[str, Any]:
+        return {"storage_options": self._settings} if self.remote else {}
 
     def stat(self, path: str) -> File | None:
         """The file at `path`, or None for a folder."""
@@ -77,15 +111,22 @@ class Store:
         if not self.remote:
             return list(_walk_local(folder, os.path.realpath(folder), frozenset()))
         files = {}
-        for path, info in self.fs.find(folder, detail=True).items():
-            folders = path[len(folder) :].split("/")[:-1]
-            hidden = next((i for i, name in enumerate(folders) if is_hidden(name)), None)
-            if hidden is not None:
-                path = folder + "/".join(folders[: hidden + 1])
-                files[path] = File(path, 0, "", 0)
+        found = self.fs.find(folder, detail=True)
+        for path, info in found.items():
+            names = path[len(folder) :].split("/")[:-1]
+            folders = (folder + "/".join(names[: i + 1]) for i, name in enumerate(names) if is_hidden(name))
+            if hidden := next((f for f in folders if not _is_zarr_member(f, found.__contains__)), None):
+                files[hidden] = File(hidden, 0, "", 0)
             elif not path.endswith(("/", "_$folder$")):
                 files[path] = described(info)
         return list(files.values())
+
+
+def _is_zarr_member(path: str, exists: Callable[[str], bool]) -> bool:
+    """Zarr's metadata and arrays are not hidden, whatever they are called."""
+    if path.endswith(ZARR_MARKERS):
+        return True
+    return all(any(exists(at + marker) for marker in ZARR_MARKERS) for at in (path.rpartition("/")[0], path))
 
 
 def described(info: dict[str, Any]) -> File:
@@ -115,7 +156,7 @@ def _walk_local(folder: str, real_folder: str, above: frozenset[str]) -> Iterato
     with os.scandir(folder) as entries:
         for entry in entries:
             target = os.path.realpath(entry.path) if entry.is_symlink() else f"{real_folder}/{entry.name}"
-            if is_hidden(entry.name) and not entry.name.startswith(".z"):
+            if is_hidden(entry.name) and not _is_zarr_member(entry.path, os.path.exists):
                 yield File(entry.path, 0, "", 0)
             elif entry.is_dir():
                 yield from _walk_local(entry.path, target, above | {real_folder})

@@ -14,10 +14,10 @@ from streamreg.engine.progress import Progress
 from streamreg.engine.pulse import beat
 from streamreg.engine.tasks import Fold, Merge, R, Work, cost, pack, shared_graph, task_bytes
 from streamreg.engine.threads import run_on_threads, thread_count
+from streamreg.filesystem import REQUESTS_AT_ONCE
 from streamreg.sources.base import Partition, Source
 from streamreg.sources.stored import StoredSource
 
-_REQUESTS_AT_ONCE = 32
 _MOST_ITEMS_A_TASK = 1000
 
 
@@ -86,7 +86,7 @@ def map_items(function: Callable[[Any], R], items: Sequence[Any], remote: bool) 
 
 
 def _map_here(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
-    results, pool = [], ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    results, pool = [], ThreadPoolExecutor(REQUESTS_AT_ONCE)
     try:
         for result in (pool.map if remote else map)(function, items):
             results.append(result)

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from streamreg.batch import Batch, Request
+from streamreg.engine.ahead import read_ahead
 from streamreg.engine.blas import one_blas_thread
 from streamreg.engine.pulse import beat
 from streamreg.sources.base import GraphPartition, Partition
@@ -66,12 +67,16 @@ class Work:
         return self._fold(self._batches(iter(inputs)))
 
     def _batches(self, inputs: Iterator[Any]) -> Iterator[Batch]:
-        for part in self._parts:
-            partition = part if isinstance(part, Partition) else part[0](*(next(inputs) for _ in range(part[1])))
-            for batch in partition.batches(self._request):
-                yield batch
-                self.watch(batch.rows)
-                batch.columns = {}  # free it before the next is decoded, whoever still refers to it
+        partitions = (
+            p if isinstance(p, Partition) else p[0](*(next(inputs) for _ in range(p[1]))) for p in self._parts
+        )
+        batches: Iterator[Batch] = (batch for partition in partitions for batch in partition.batches(self._request))
+        if any(isinstance(part, Partition) and part.remote for part in self._parts):
+            batches = read_ahead(list(partitions), self._request)
+        for batch in batches:
+            yield batch
+            self.watch(batch.rows)
+            batch.columns = {}  # free it before the next is decoded, whoever still refers to it
 
 
 class Merge:

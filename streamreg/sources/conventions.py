@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from streamreg.batch import Field, Schema
 from streamreg.errors import DataError
 from streamreg.values import numpy_field
+
+# Attributes of the tables that streamreg writes. AUXILIARY is also a key in parquet's metadata.
+ORDER, AUXILIARY, CATEGORY = "streamreg_columns", "streamreg_auxiliary", "streamreg_category"
 
 _TIME_UNITS = re.compile(r"(\w+?)s? since (.+)")
 _CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
@@ -24,6 +28,25 @@ def _time_units(array: Any) -> re.Match[str] | None:
     return _TIME_UNITS.fullmatch(str(array.attrs.get("units"))) if _dimensions(array) else None
 
 
+def _field(array: Any) -> Field:
+    if array.ndim == 1 and (_time_units(array) or _duration_unit(array)):
+        return Field("time")
+    if array.attrs.get(CATEGORY):
+        return Field("category")
+    if array.ndim == 1 and array.attrs.get("dtype") == "bool":
+        return Field("boolean")
+    return numpy_field(array.dtype, array.shape)
+
+
+def _duration_unit(array: Any) -> str | None:
+    return str(array.attrs.get("units")) if str(array.attrs.get("dtype")).startswith("timedelta64") else None
+
+
+def _seconds(ticks: Any, unit: str) -> Any:
+    nanoseconds = pd.Timedelta(1, unit).value
+    return ticks * (nanoseconds / 1e9) if nanoseconds >= 1e9 else ticks / (1e9 / nanoseconds)
+
+
 def group_schema(arrays: dict[str, Any], attributes: dict[str, Any]) -> Schema:
     """Coordinates are no features by default, and nor are variables that do not run along the rows."""
     listed = (str(attrs.get("coordinates", "")) for attrs in (attributes, *(a.attrs for a in arrays.values())))
@@ -31,11 +54,11 @@ def group_schema(arrays: dict[str, Any], attributes: dict[str, Any]) -> Schema:
     coordinates |= {name for name, array in arrays.items() if _dimensions(array) == (name,)}
     leading = Counter(_dimensions(array)[:1] for name, array in arrays.items() if name not in coordinates)
     rows = leading.most_common(1)[0][0] if leading else ()
+    coordinates |= set(attributes.get(AUXILIARY, ()))
     schema = {}
-    for name, array in arrays.items():
-        kind, width, _ = (
-            Field("time") if _time_units(array) and array.ndim == 1 else numpy_field(array.dtype, array.shape)
-        )
+    for name in dict.fromkeys([*(name for name in attributes.get(ORDER, ()) if name in arrays), *arrays]):
+        array = arrays[name]
+        kind, width, _ = _field(array)
         along_rows = array.ndim > 0 and (not rows or not _dimensions(array) or _dimensions(array)[:1] == rows)
         off_axis = not along_rows and not set(rows) & set(_dimensions(array))
         schema[name] = Field(kind if along_rows else "other", width, name in coordinates or off_axis)
@@ -48,13 +71,16 @@ def _fill_values(array: Any) -> list[Any]:
     if isinstance(fill, str):
         fill = np.frombuffer(base64.b64decode(fill), "<f8")[0]
     values = [v for value in (fill, array.attrs.get("missing_value")) if value is not None for v in np.ravel(value)]
-    if _time_units(array) and array.dtype == np.int64:
+    if (_time_units(array) or _duration_unit(array)) and array.dtype == np.int64:
         values.append(np.iinfo(np.int64).min)  # NaT
     return [array.dtype.type(value) for value in values if value == value]
 
 
 def decoded(stored: Any, array: Any) -> Any:
     """The values that stored numbers stand for: NaN for the fill value, scaled and offset, or times."""
+    if stored.dtype.kind in "TOU" and (array.attrs.get(CATEGORY) or "missing_value" in array.attrs):
+        text = pa.array(stored.astype(object), pa.string(), mask=stored == array.attrs.get("missing_value"))
+        return text.dictionary_encode() if array.attrs.get(CATEGORY) else text
     if not _dimensions(array) or stored.dtype.kind not in "fiu":
         return stored
     values = stored
@@ -68,5 +94,7 @@ def decoded(stored: Any, array: Any) -> Any:
     if units := _time_units(array):
         if (calendar := array.attrs.get("calendar", "standard")) not in _CALENDARS:
             raise DataError(f"column {array.basename!r} has dates of the {calendar} calendar. Store them as numbers.")
-        return values.astype(float) * (pd.Timedelta(1, units[1]).value / 1e9) + pd.Timestamp(units[2]).timestamp()
+        return _seconds(values.astype(float), units[1]) + pd.Timestamp(units[2]).timestamp()
+    if unit := _duration_unit(array):
+        return _seconds(values.astype(float), unit)
     return values

@@ -105,7 +105,9 @@ class FileTable(StoredSource):
     @cached_property
     def _files(self) -> list[File]:
         """Each file once, however many paths lead to it."""
-        files = self.listing.named + [file for file in self.listing.visible() if self.matches(file)]
+        named, visible = set(self.listing.named), self.listing.visible()
+        self.location.refuse_unread([f for f in visible if not (f in named or self.matches(f))], self.format)
+        files = self.listing.named + [file for file in visible if self.matches(file)]
         return list({file.target or file.path: file for file in files}.values())
 
     @cached_property

@@ -9,17 +9,33 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 from streamreg.errors import DataError, some
-from streamreg.filesystem import File, Store, described, is_hidden
+from streamreg.filesystem import REQUESTS_AT_ONCE, File, Store, described, is_hidden
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Sequence[Path]
 
+UNFINISHED = "UNFINISHED.parquet"  # marks a table that is being moved into place on an object store
+
+_NO_DATA = re.compile(
+    r".*\.(md|rst|html?|pdf|png|jpe?g|svg|log|ya?ml|toml|ini|py|r|sh|sql|ipynb|crc|md5|sha\d*|lock|streamreg)"
+    r"|.*\.(tmp|temp|part|partial|inprogress|crdownload|_copying_)|~\$.*|thumbs\.db|(readme|licen[cs]e).*",
+    re.IGNORECASE,
+)
+_NOTES = re.compile(r"\D*\.(txt|json|xml)|[^.\d]*", re.IGNORECASE)
+_MOST_NOTE_BYTES = 64 << 10
 _TABLE_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG_FILE = re.compile(r"/metadata/[^/]*\.metadata\.json(\.gz)?$")
 
 
+def may_hold_rows(file: File) -> bool:
+    """False for documents, scripts, a writer's unfinished files, and small notes with no digit in their names."""
+    name = file.path.rpartition("/")[2]
+    note = _NOTES.fullmatch(name) and file.size <= _MOST_NOTE_BYTES
+    return bool(file.size) and not (note or _NO_DATA.fullmatch(name))
+
+
 class Listing(NamedTuple):
-    named: list[File]  # files that the user named one by one
+    named: list[File]  # files that the user named, one by one or by their suffix
     found: list[File]  # files in folders and globs, hidden ones too
     roots: list[str]  # the folders that were searched
     absent: list[str]  # paths that lead nowhere
@@ -44,6 +60,18 @@ class Location:
     def urls(self) -> list[str]:
         return [self.store.url(path) for path in self.paths]
 
+    def options_for(self, path: Path) -> dict[str, Any] | None:
+        """The storage options, if `path` is on this kind of file system."""
+        return self.store.options if str(path).rpartition("://")[0] == self.urls[0].rpartition("://")[0] else None
+
+    def refuse_unread(self, files: Collection[File], format: str) -> None:
+        """Refuse to pass over files that may hold rows."""
+        if unread := [self.store.url(file.path) for file in files if may_hold_rows(file)]:
+            raise DataError(
+                f"{self} holds {format} data and also {some(unread, 3)}, which would be left out. Move that away, "
+                f"or choose the files with a pattern such as '**/*.{format.split()[-1]}'."
+            )
+
     def canonical(self, path: str) -> str:
         return self.store.url(path) if self.store.remote else os.path.realpath(path)
 
@@ -54,13 +82,15 @@ class Location:
     def read(self) -> Listing:
         listing = Listing([], [], [], [])
         try:
-            with ThreadPoolExecutor(16) as pool:
+            with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
                 for part in (pool.map if self.store.remote else map)(self._list_path, self.paths):
                     for everything, some_of_it in zip(listing, part, strict=True):
                         everything.extend(some_of_it)  # type: ignore[attr-defined]
                 self._refuse_tables(listing, pool)
-        except OSError as error:
-            raise DataError(f"cannot list {self}: {error}. Check the path and the right to read it.") from error
+        except DataError:
+            raise
+        except Exception as error:  # each store has errors of its own
+            raise self.store.failure("list", self.paths[0], error) from None
         return listing
 
     def _list_path(self, path: str) -> Listing:
@@ -73,17 +103,22 @@ class Location:
             if not glob.has_magic(path):
                 return Listing([], [], [], [path])
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        found = []
+        named, found = [], []
         for match, info in store.fs.glob(path, detail=True).items():
             if not any(is_hidden(name) for name in match[len(root) :].split("/")):
                 file = described(info) if store.remote and info["type"] == "file" else store.stat(match)
                 found += [file] if file else store.walk(match)
-        return Listing([], sorted(set(found)), [root], [])
+                named += [file] if file and not path.endswith("*") else []
+        return Listing(sorted(named), sorted(set(found)), [root], [])
 
     def _refuse_tables(self, listing: Listing, pool: ThreadPoolExecutor) -> None:
         """Table formats keep superseded and deleted rows among their files."""
         for file in listing.found:
             folder, _, name = file.path.rpartition("/")
+            if name == UNFINISHED:
+                raise DataError(
+                    f"{self.store.url(folder)} is being written, or its writer was stopped. Wait, or write it again."
+                )
             if name in _TABLE_FOLDERS:
                 raise self._table_error(folder, _TABLE_FOLDERS[name])
             if name.endswith((".json", ".json.gz")) and _ICEBERG_FILE.search(file.path):

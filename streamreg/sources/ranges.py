@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from streamreg.batch import Batch, Request, Schema
+from streamreg.filesystem import REQUESTS_AT_ONCE
 from streamreg.sources.base import (
     ARRAY,
     BATCH_BYTES,
@@ -61,13 +64,10 @@ class RowRange(Partition):
         height = _chunk_rows(list(readers.values()))
         # Joining chunks costs a copy, which pays only for small ones, or to have many requests under way.
         rows = (BATCH_BYTES if self.remote else BATCH_BYTES // 8) // request.row_bytes
-        for start, stop in _bounds(self._start, self._stop, height, rows):
-            yield Batch(
-                {n: reader.rows(start, stop) for n, reader in readers.items()},
-                stop - start,
-                self._origin,
-                start,
-            )
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            for start, stop in _bounds(self._start, self._stop, height, rows):
+                columns = (pool.map if self.remote else map)(methodcaller("rows", start, stop), readers.values())
+                yield Batch(dict(zip(readers, columns, strict=True)), stop - start, self._origin, start)
 
 
 class OpenZarr(Source):

@@ -90,11 +90,12 @@ def _open_paths(paths: Paths) -> StoredSource:
     location = Location(paths)
     listing = location.read()
     found = [name for name, kind in formats().items() if kind.recognises(listing)]
-    if "zarr" in found:  # its chunks have no suffix, like some parquet files
-        found = ["zarr"]
-    if len(found) > 1:
-        raise DataError(f"{location} holds files of the formats {some(found)}. Choose with sr.read_{found[-1]}(path).")
-    source = formats()[found[0] if found else "parquet"](paths)
+    if len(found) > 1 and listing.named and "zarr" not in found:
+        raise DataError(
+            f"{location} are files of the formats {some(found)}. Fit one, and add the other with partial_fit."
+        )
+    # Zarr's chunks have no suffix, like some parquet files. Each format refuses a folder that holds another.
+    source = formats()["zarr" if "zarr" in found else found[-1] if found else "parquet"](paths)
     source.listing = listing
     return source
 

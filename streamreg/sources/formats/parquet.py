@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from streamreg.batch import LABEL_KINDS, Batch, Request, Schema
 from streamreg.errors import DataError, missing_values, some
 from streamreg.filesystem import File
 from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES, Partition
+from streamreg.sources.conventions import AUXILIARY
 from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
 from streamreg.sources.listing import Paths
@@ -33,15 +35,28 @@ def read_parquet(path: Paths, filters: Any = None, storage_options: dict[str, An
     return ParquetTable(path, storage_options, filters)
 
 
+def _byte_ranges(metadata: pq.FileMetaData, groups: range, names: set[str]) -> list[tuple[int, int]]:
+    paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
+    leaves = [i for i, path in enumerate(paths) if path in names or path.rsplit(".", 2)[0] in names]
+    ranges = []
+    for group in map(metadata.row_group, range(groups.start, min(groups.stop, metadata.num_row_groups))):
+        for chunk in map(group.column, leaves):
+            start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
+            ranges.append((start, start + chunk.total_compressed_size))
+    return ranges
+
+
 class _Unit(FileUnit):
     __slots__ = ()
 
     @contextmanager
-    def opened(self, dictionaries: Sequence[str] = (), streaming: bool = False) -> Iterator[pq.ParquetFile]:
-        remote = self.reading.store.remote
+    def opened(
+        self, dictionaries: Sequence[str] = (), streaming: bool = False, coming: tuple[range, Request] | None = None
+    ) -> Iterator[pq.ParquetFile]:
+        """`coming` says which row groups will be read, and for what."""
         options = {
-            "pre_buffer": remote and not streaming,
-            "buffer_size": (4 << 20 if remote else 64 << 10) if streaming else 0,
+            "pre_buffer": False,
+            "buffer_size": 64 << 10 if streaming else 0,
             "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow silently
             "page_checksum_verification": True,
         }
@@ -50,6 +65,10 @@ class _Unit(FileUnit):
                 file = pq.ParquetFile(handle, **options)
                 if dictionaries and (stored := [n for n in dictionaries if n in file.schema_arrow.names]):
                     file = pq.ParquetFile(handle, metadata=file.metadata, read_dictionary=stored, **options)
+                if coming and self.reading.store.remote:
+                    names = self.wanted(set(file.schema_arrow.names), coming[1])
+                    ranges = _byte_ranges(file.metadata, coming[0], set(names))
+                    handle.will_stream(ranges, len(names)) if streaming else handle.will_read(ranges)
                 yield file
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError):
@@ -66,6 +85,7 @@ class _Unit(FileUnit):
             repeated = {name for name in schema if arrow.names.count(name) > 1}
             raise DataError(f"{self.url} has several columns called {some(repeated)}. Rename them.")
         index = (arrow.pandas_metadata or {}).get("index_columns", [])
+        index += json.loads((arrow.metadata or {}).get(AUXILIARY.encode(), "[]"))
         for name in schema:
             if name in index or name.startswith(("__index_level_", "__null_dask_index")):
                 schema[name] = schema[name]._replace(auxiliary=True)
@@ -136,7 +156,7 @@ class _Groups(Partition):
         streaming = self.nbytes > _WHOLE_GROUP_BYTES
         text = [name for name in request.labels if request.fields[name].kind in LABEL_KINDS]
         start, groups = self.start, range(self.first, self.stop)
-        with self.unit.opened(text, streaming) as file:
+        with self.unit.opened(text, streaming, (groups, request)) as file:
             names = self.unit.wanted(set(file.schema_arrow.names), request)
             expected = sum(file.metadata.row_group(i).num_rows for i in groups if i < file.num_row_groups)
             if streaming:
@@ -155,7 +175,7 @@ class _Groups(Partition):
                 raise OSError(f"{start - self.start:,} rows were read, which is not what its footer said")
 
     def _decode(self, file: pq.ParquetFile, names: list[str], rows: int) -> dict[str, Any]:
-        step = max(1, len(names) if self.remote else _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1))
+        step = max(1, _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1))
         columns: dict[str, Any] = {}
         for i in range(0, len(names), step):
             table = file.read_row_groups(range(self.first, self.stop), names[i : i + step], use_threads=False)

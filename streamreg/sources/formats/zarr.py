@@ -6,13 +6,14 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from streamreg.batch import Request, Schema
 from streamreg.errors import DataError
-from streamreg.filesystem import File
+from streamreg.filesystem import REQUESTS_AT_ONCE, ZARR_MARKERS, File
 from streamreg.sources.base import ARRAY, check_schema
 from streamreg.sources.conventions import group_schema
 from streamreg.sources.listing import Listing, Paths
@@ -22,8 +23,6 @@ from streamreg.values import numpy_field
 
 if TYPE_CHECKING:
     from streamreg.sources.chunks import ChunkedArray
-
-_MARKERS = ("/zarr.json", "/.zarray", "/.zgroup")
 
 
 def read_zarr(
@@ -117,24 +116,27 @@ class ZarrTable(StoredSource):
 
     @classmethod
     def recognises(cls, listing: Listing) -> bool:
-        return any(file.path.endswith(_MARKERS) for file in listing.found)
+        return any(file.path.endswith(ZARR_MARKERS) for file in listing.found)
 
     @cached_property
     def _nodes(self) -> dict[str, Any]:
         """Each outermost group or array, by path."""
-        folders = {posixpath.dirname(file.path) for file in self.listing.found if file.path.endswith(_MARKERS)}
-        return {path: self._open(path) for path in sorted(folders) if posixpath.dirname(path) not in folders}
+        folders = {posixpath.dirname(file.path) for file in self.listing.found if file.path.endswith(ZARR_MARKERS)}
+        paths = [path for path in sorted(folders) if posixpath.dirname(path) not in folders]
+        inside = tuple(f"{path}/" for path in paths)
+        if paths:
+            files = self.listing.named + self.listing.visible()
+            self.location.refuse_unread([file for file in files if not file.path.startswith(inside)], self.format)
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return dict(zip(paths, (pool.map if self.location.store.remote else map)(self._open, paths), strict=True))
 
     def _open(self, path: str) -> Any:
         import zarr  # here, as it slows the start of every other fit
 
         store = self.location.store
-        options: dict[str, Any] = (
-            {"storage_options": {**store.options, "use_listings_cache": False}} if store.remote else {}
-        )
         try:
             # Consolidated metadata goes stale when an array is appended to.
-            node = zarr.open(store.url(path), mode="r", use_consolidated=False, **options)
+            node = zarr.open(store.url(path), mode="r", use_consolidated=False, **store.zarr_options())
             return node if isinstance(node, zarr.Array) else (dict(sorted(node.arrays())), dict(node.attrs))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DataError(f"cannot open {store.url(path)} as zarr: {error}. Check the path.") from error
@@ -187,7 +189,7 @@ class ZarrTable(StoredSource):
         return _Member(array, files, self._marker(path).modified)
 
     def _marker(self, path: str) -> File:
-        return next(self._files[path + marker] for marker in _MARKERS if path + marker in self._files)
+        return next(self._files[path + marker] for marker in ZARR_MARKERS if path + marker in self._files)
 
     def units(self, request: Request, counted: Collection[str] = ()) -> list[Unit]:
         ranges: dict[str, list[tuple[int, int]]] = {}

@@ -1,0 +1,1 @@
+"""Writing tables, as parquet or zarr: converted sources and predictions."""
