@@ -27,8 +27,8 @@ def block_rows(design: Design) -> int:
     return min(_MOST_ROWS, max(2048, values // design.width))
 
 
-def encode(design: Design, batch: Batch) -> Iterator[Block]:
-    """The batch's rows in order. The caller owns the `values` of each block."""
+def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[Block]:
+    """The batch's rows in order, `block_rows` or `most_rows` at a time. The caller owns the `values` of each block."""
     if not batch.rows:
         return
     numbers = {name: _numeric(v.evaluate(batch)) for name, v in design.variables.items() if not v.categorical}
@@ -44,7 +44,7 @@ def encode(design: Design, batch: Batch) -> Iterator[Block]:
     groups = {design.folds.group: Codes(folds, [])} if design.folds and design.folds.group else {}
     incomplete = _incomplete(design, batch, categories | groups, weights, times, matrix)
 
-    for rows in _cuts(design, batch):
+    for rows in _cuts(design, batch, most_rows):
         block = Block(
             assemble(rows),
             precision,
@@ -64,8 +64,8 @@ def encode(design: Design, batch: Batch) -> Iterator[Block]:
         yield block
 
 
-def _cuts(design: Design, batch: Batch) -> Iterator[slice]:
-    count = -(-batch.rows // block_rows(design))
+def _cuts(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[slice]:
+    count = -(-batch.rows // min(_MOST_ROWS, most_rows or block_rows(design)))
     return (slice(batch.rows * i // count, batch.rows * (i + 1) // count) for i in range(count))
 
 
