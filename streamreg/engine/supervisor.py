@@ -125,11 +125,13 @@ class Supervisor:
         if self._heard.get(address, (None,))[0] != worker["last_seen"]:  # compared, not subtracted: clocks differ
             self._heard[address] = worker["last_seen"], now
         stalled, task = worker["metrics"].get(METRIC, (0, ""))
-        # Each try gets twice as long, so that a task that is merely slow does finish.
+        name = f"worker {worker['name']}"  # it stays the same through a restart
+        # Each try gets twice as long, so that what is merely slow does finish.
         if stalled > self._stall_timeout * 2 ** self._stalls[task]:
             self._stalls[task] += 1
             symptom = f"has a task that read nothing for {stalled:.0f} s"
-        elif (silent := now - self._heard[address][1]) > self._stall_timeout:
+        elif (silent := now - self._heard[address][1]) > self._stall_timeout * 2 ** self._stalls[name]:
+            self._stalls[name] += 1
             symptom = f"has been silent for {silent:.0f} s"
         else:
             return

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from streamreg.design.choice import choose_design
 from streamreg.design.design import Design
 from streamreg.engine import scan, tasks
 from streamreg.engine.cluster import active_client, cluster_threads
@@ -11,14 +12,14 @@ from streamreg.estimators.linear import LinearRegression
 from streamreg.estimators.sgd import SGDRegressor
 from streamreg.estimators.wide import WideModel, sums_fit
 from streamreg.moments.normal import solving_bytes
-from streamreg.passes.planning import first_request, plan_design
+from streamreg.passes.planning import first_request, table_of
 from streamreg.passes.summing import Summing
 from streamreg.solvers.sketch import NARROW
 from streamreg.sources.base import PARTITION_BYTES
 from streamreg.sources.resolve import open_data
 from streamreg.store.moments import segments_allowed
 
-# Measured, and held true by tests/test_jobs.py.
+# Measured, and held true by tests/test_plan.py.
 _LIBRARY_BYTES = 280 << 20
 _THREAD_BYTES = 48 << 20  # blocks and buffers, beside the decoded rows
 _PARTITION_BYTES = 4 << 10  # its place in the listing, the task graph and the ledger
@@ -50,10 +51,11 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
     """
     estimator = LinearRegression() if estimator is None else estimator
     data, options = open_data(X, y, sample_weight), estimator._options()
-    design = plan_design(data, options._replace(keep_sparse=True))
+    # Not `plan_design`, which reads rows for terms such as center(x).
+    design = choose_design(table_of(data), options._replace(keep_sparse=True))
     solver = _solver(estimator, design)
     if solver == "direct":
-        design = plan_design(data, options)
+        design = choose_design(table_of(data), options)
     request = first_request(design, data, options)
     partitions = scan.plan(data.source, request)
     client = active_client() if partitions and not partitions[0].local else None
