@@ -14,6 +14,7 @@ import numpy as np
 
 from streamreg.batch import Batch, Request
 from streamreg.block import Floats
+from streamreg.engine.blas import one_blas_thread
 from streamreg.engine.scan import scan_groups
 from streamreg.engine.tasks import cost, pack
 from streamreg.errors import DataError
@@ -29,6 +30,7 @@ from streamreg.store.journal import Journal
 _MOST_GROUPS = 64  # of lanes; their results come back here, to be checkpointed
 _RESULTS_BYTES = 256 << 20
 _SHORTEST_LANE = 4 << 20
+_DATA_TO_RESULT = 6  # or making and merging results would cost more than reading
 # Past these, a group is cut into lanes that are merged where they ran. A dask lane is in memory all at once.
 _LONGEST_LANE, _LONGEST_DASK_LANE = 512 << 20, 64 << 20
 
@@ -67,6 +69,7 @@ class _Lane:
     seed: tuple[int, ...]
     before: Predictor | None
 
+    @one_blas_thread()  # even when it runs alone: BLAS rounds differently on more threads
     def __call__(self, batches: Iterator[Batch]) -> Swept:
         folder, swept = None, Swept()
         for batch in batches:
@@ -108,7 +111,7 @@ class Lanes:
         if rng is not None:
             partitions = [partitions[i] for i in rng.permutation(len(partitions))]
         groups = min(_MOST_GROUPS, max(2, _RESULTS_BYTES // self._result_bytes))
-        size = max(shortest, _SHORTEST_LANE, 4 * self._result_bytes, sum(map(cost, partitions)) // groups)
+        size = max(shortest, _SHORTEST_LANE, _DATA_TO_RESULT * self._result_bytes, sum(map(cost, partitions)) // groups)
         return pack(partitions, size, size) if partitions else []
 
     def count(self, groups: Sequence[Sequence[Partition]]) -> int:
@@ -165,7 +168,7 @@ class Lanes:
     def _longest(self) -> int:
         in_graph = any(isinstance(partition, GraphPartition) for partition in self.partitions[:1])
         longest = _LONGEST_DASK_LANE if in_graph else _LONGEST_LANE
-        return max(longest, 4 * self._result_bytes)
+        return max(longest, _DATA_TO_RESULT * self._result_bytes)
 
 
 def _multiplier(query: Query, rng: np.random.Generator) -> Multiplier:

@@ -74,8 +74,10 @@ def with_more_levels(coding: Coding, found: dict[str, list[Label]], origin: obje
     if levels == coding.levels:
         return coding
     variables = dict(coding.design.variables)
-    for name, known in coding.levels.items():
+    for name in coding.levels:
         check_levels(replace(variables[name], declared=True), levels[name], np.ones(len(levels[name])), 2**62, origin)
-        if variables[name].baseline is None and min(levels[name]) != known[0]:
-            variables[name] = replace(variables[name], baseline=known[0])
+    fresh = Coding.of(coding.design, levels, coding.intercept)
+    for name in coding.levels:
+        if fresh.baseline(name) != coding.baseline(name):
+            variables[name] = replace(variables[name], baseline=coding.baseline(name))
     return Coding.of(replace(coding.design, variables=variables), levels, coding.intercept)

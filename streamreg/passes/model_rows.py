@@ -1,7 +1,7 @@
 """From batches to the rows that gradient methods multiply by: dense columns first, then all sparse ones."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,9 @@ from streamreg.design.coding import Coding
 from streamreg.design.design import Design
 from streamreg.design.encode import encode
 from streamreg.solvers.rows import Rows
-from streamreg.sources.memory import rows_of
 
-_MOST_BLOCK_VALUES = 1 << 21  # a few thousand very wide rows would not fit in memory
+# Each block costs a few dozen calls that hold the GIL. Very wide blocks must still be small in memory.
+_BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,16 +24,7 @@ class RowReader:
     coding: Coding
 
     def blocks(self, batch: Batch) -> Iterator[Block]:
-        step = max(1, _MOST_BLOCK_VALUES // self.design.width)
-        if step >= batch.rows or self.design.width < 1024:
-            yield from encode(self.design, batch)
-            return
-        for start in range(0, batch.rows, step):
-            stop = min(start + step, batch.rows)
-            columns = {name: rows_of(column, start, stop) for name, column in batch.columns.items()}
-            yield from encode(
-                self.design, replace(batch, columns=columns, rows=stop - start, start=batch.start + start)
-            )
+        return encode(self.design, batch, max(1, _BLOCK_VALUES // self.design.width))
 
     def rows(self, block: Block) -> Rows | None:
         """The rows of a block that have any weight."""

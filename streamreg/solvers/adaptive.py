@@ -14,7 +14,7 @@ from streamreg.solvers.sketch import NARROW, Sketch, Survey, about_mean, sketch_
 _WHITENED = 256  # up to this many features, a lane whitens its steps from rows of its own
 _ROWS_TO_WHITEN = 16  # for each feature
 _SCALED_BATCH = 256
-_SPARSE_RUN = 32  # short rows are shuffled in runs, or fetching them would cost more than learning them
+_SPARSE_RUN = 128  # short rows are shuffled in runs, or fetching them would cost more than learning them
 _MOST_SWEEPS = 16
 
 
@@ -218,7 +218,7 @@ class WideLane:
         epoch, before = self._epoch, self._epoch.learned.sketch
         if self._origin is None:
             self._origin = self._start(rows)
-        self._targets.add(replace(rows, dense=rows.dense[:, :0], sparse=None))
+        self._targets.include(self._targets.outline(replace(rows, dense=rows.dense[:, :0], sparse=None), False)[1])
         self._rows += len(rows)
         self._weight += rows.weight
         expected = self._weight * (epoch.planned / self._rows or epoch.lanes)
@@ -234,27 +234,28 @@ class WideLane:
         if (targets := self._targets.total()) is None or self._origin is None:
             return None
         learned, table, dense = self._epoch.learned, self._tables[0], slice(len(self._origin))
-        own = table[:, 1] - (learned.sketch.squares if learned.sketch else 0)
-        mean, squares = about_mean(table[:, 2], own, targets.weight, self._epoch.intercept)
+        mass, totals = table[:, 1].copy(), table[:, 2].copy()
+        own = mass - learned.sketch.squares if learned.sketch else mass
+        mean, squares = about_mean(totals, own, targets.weight, self._epoch.intercept)
         mean[dense] += self._origin
-        sketch = replace(targets, mean=mean, squares=squares, cross=np.zeros_like(learned.coef), gram=None)
+        sketch = replace(targets, mean=mean, squares=squares, cross=np.zeros(learned.coef.shape), gram=None)
         moves, added = self.coef - learned.coef, self._scalars[:, 3]
         if self._scaled:
-            moves *= (table[:, 1] + self._prior)[:, None]
+            moves *= (mass + self._prior)[:, None]
             return Outcome(sketch, self.error, Moves(moves, own, 0 * added))
         moves[dense] += np.outer(self._origin, added)
-        mass = table[:, 1].mean()
-        return Outcome(sketch, self.error, Moves(mass * moves, own.mean(keepdims=True), mass * added))
+        shared = mass.mean()
+        return Outcome(sketch, self.error, Moves(shared * moves, own.mean(keepdims=True), shared * added))
 
     def _start(self, rows: Rows) -> Floats:
         """Pick a shift for the dense features, and an intercept to go with it."""
-        learned = self._epoch.learned
-        if learned.sketch is None:
-            _, mean, target_mean = rows.centred(self._epoch.intercept)
-        else:
-            mean, target_mean = learned.sketch.mean, learned.sketch.target_mean
-        self._scalars[:, 0] = target_mean - mean[rows.split :] @ learned.coef[rows.split :]
-        return mean[: rows.split]
+        coef, before, dense = self._epoch.learned.coef, self._epoch.learned.sketch, slice(rows.split)
+        if before is not None:
+            self._scalars[:, 0] = before.intercept(coef) + before.mean[dense] @ coef[dense]
+            return before.mean[dense]
+        rest = rows.targets if rows.sparse is None else rows.targets - rows.sparse @ coef[rows.split :]
+        _, origin, self._scalars[:, 0] = replace(rows, sparse=None, targets=rest).centred(self._epoch.intercept)
+        return origin
 
 
 def _with_minimum(sketch: Sketch, coef: Floats, penalty: float) -> Sketch:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
 
 from streamreg.block import Floats, Ints
 
@@ -17,10 +19,33 @@ _index: Any = np.uint64  # unsigned positions spare numba its check for negative
 
 _RESCALE_BELOW = 1e-4
 _TINY = 1e-200
+_LOOK_AHEAD = 32  # entries
 
 
 def _compiled(function: _F) -> _F:
     return cast(_F, njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def _prefetch_address(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, whole = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(prefetch, [pointer, whole(1), whole(3), whole(1)])  # to write, to keep, data
+
+    return types.void(types.uint64), generate
+
+
+_prefetch = intrinsic(_prefetch_address)
+
+
+def _fetch_ahead_of(table: Floats, columns: Ints, k: int) -> None:
+    """Start loading the row of `table` that a later entry needs. Waiting for those is half of the time."""
+    later = columns[min(k + _index(_LOOK_AHEAD), _index(len(columns) - 1))]
+    _prefetch(_index(table.ctypes.data) + _index(table.strides[0]) * _index(later))
+
+
+_fetch_ahead = njit(inline="always")(_fetch_ahead_of)
 
 
 @_compiled
@@ -28,6 +53,7 @@ def tally(starts: Ints, columns: Ints, values: Floats, targets: Floats, weights:
     """Add Σx, Σx² and Σxy to the row of `sums` for each feature."""
     for row in range(len(weights)):
         for k in range(_index(starts[row]), _index(starts[row + 1])):
+            _fetch_ahead(sums, columns, k)
             j, weighted = _index(columns[k]), weights[row] * values[k]
             sums[j, 0] += weighted
             sums[j, 1] += weighted * values[k]
@@ -46,11 +72,13 @@ def multiply(
     for row in range(len(weights)):
         residual = residuals[row]
         for k in range(_index(starts[row]), _index(starts[row + 1])):
+            _fetch_ahead(coef, columns, k)
             residual += values[k] * coef[_index(columns[k])]
         residuals[row] = residual
     for row in range(len(weights)):  # a loop of its own is twice as fast: cache misses then overlap
         residual = residuals[row] * weights[row]
         for k in range(_index(starts[row]), _index(starts[row + 1])):
+            _fetch_ahead(gradient, columns, k)
             gradient[_index(columns[k])] += values[k] * residual
 
 
@@ -117,6 +145,7 @@ def adaptive(
             row = order[first + i]
             share, residual, leverage, square = weights[row], targets[row] - bias, 0.0, 0.0
             for k in range(_index(starts[row]), _index(starts[row + 1])):
+                _fetch_ahead(table, columns, k)
                 j, part = _index(columns[k]), share * values[k] * values[k]
                 residual -= values[k] * table[j, 0]
                 leverage += part / (table[j, 1] + part + prior)
@@ -144,3 +173,13 @@ def adaptive(
             added += pull * shared * (energy > 0)
     scalars[0], scalars[1], scalars[2], scalars[3] = bias, weight, energy, added
     return error
+
+
+@_compiled
+def add_to_rows(table: Floats, rows: Ints, factors: Floats, values: Floats) -> None:
+    """Add each dense row of `values`, times its factor, to the given row of `table`."""
+    for i in range(len(rows)):
+        _fetch_ahead_of(table, rows, _index(i))
+        row, factor = table[_index(rows[i])], factors[i]
+        for j in range(len(row)):
+            row[j] += factor * values[i, j]

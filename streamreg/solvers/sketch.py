@@ -162,9 +162,10 @@ def sketch_gram(rows: Rows, rows_to_a_sum: int, rng: np.random.Generator) -> Flo
     grid = signs[:whole].reshape(rows_to_a_sum, sums)
     summed = np.einsum("rs,rsj->sj", grid, rows.dense[:whole].reshape(*grid.shape, rows.split))
     ones = grid.sum(axis=0)
-    place = np.arange(extra) % sums
-    np.add.at(summed, place, signs[whole:, None] * rows.dense[whole:])
-    np.add.at(ones, place, signs[whole:])
+    for first in range(whole, len(rows), sums):
+        rest = slice(first, first + sums)
+        summed[: len(signs[rest])] += signs[rest, None] * rows.dense[rest]
+        ones[: len(signs[rest])] += signs[rest]
     if rows.sparse is not None:
         positions = np.arange(len(rows))
         summing = sp.csr_array((signs, (positions % sums, positions)), shape=(sums, len(rows)))
