@@ -70,7 +70,8 @@ def check_workers(supervisor: Supervisor, sample: Sample | None = None) -> Worke
 
 def check_latecomers(supervisor: Supervisor) -> None:
     """After a task failed: the cause may be a worker that joined during the pass."""
-    check_workers(supervisor, _known.get(supervisor.client, _Known()).sample)
+    if supervisor.look():
+        check_workers(supervisor, _known.get(supervisor.client, _Known()).sample)
 
 
 def _check_scheduler(supervisor: Supervisor) -> None:

@@ -53,7 +53,7 @@ class Supervisor:
         try:
             while True:
                 if time.monotonic() >= self._next_look:
-                    self._look()
+                    self.look()
                 if concurrent.futures.wait([pending], self._interval).done:
                     break
         finally:
@@ -63,7 +63,7 @@ class Supervisor:
         return pending.result()
 
     def wait_for_workers(self) -> Workers:
-        while not (workers := self._look()):
+        while not (workers := self.look()):
             time.sleep(0.1)
         return workers
 
@@ -85,7 +85,8 @@ class Supervisor:
             "with a checkpoint, it carries on from the finished work."
         )
 
-    def _look(self) -> Workers:
+    def look(self) -> Workers:
+        """The workers as they are now. It restarts those that hang, and raises if the pass cannot go on."""
         pending = self._start(lambda: self.client.scheduler.identity(n_workers=-1))
         deadline = time.monotonic() + self._stall_timeout
         try:
@@ -151,5 +152,5 @@ class Supervisor:
             workers=[address], wait_for_workers=False, on_error="return", stimulus_id=stimulus
         )
         # If its whole host hangs, the nanny never answers.
-        await asyncio.wait([asyncio.ensure_future(restart)], timeout=min(10, self._stall_timeout))
+        await asyncio.wait([asyncio.ensure_future(restart)], timeout=10)
         await scheduler.unregister(address=address, stimulus_id=stimulus)

@@ -12,12 +12,13 @@ from streamreg.estimators.linear import LinearRegression
 from streamreg.estimators.sgd import SGDRegressor
 from streamreg.estimators.wide import WideModel, sums_fit
 from streamreg.moments.normal import solving_bytes
+from streamreg.passes.counting import segment_count
 from streamreg.passes.planning import first_request, table_of
 from streamreg.passes.summing import Summing
 from streamreg.solvers.sketch import NARROW
 from streamreg.sources.base import PARTITION_BYTES
 from streamreg.sources.resolve import open_data
-from streamreg.store.moments import segments_allowed
+from streamreg.sources.stored import StoredSource
 
 # Measured, and held true by tests/test_plan.py.
 _LIBRARY_BYTES = 280 << 20
@@ -62,7 +63,10 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
     threads = cluster_threads(client) if client else thread_count()
     nbytes = sum(partition.nbytes for partition in partitions)
     least, state_a_thread, state_here = _state_bytes(design, solver, nbytes)
-    packs = tasks.pack(partitions, tasks.task_bytes(sum(map(tasks.cost, partitions)), threads, least), least)
+    cost = sum(map(tasks.cost, partitions))
+    in_segments = solver == "direct" and isinstance(data.source, StoredSource) and partitions
+    groups = tasks.pack(partitions, cost // segment_count(Summing(design), nbytes)) if in_segments else [partitions]
+    packs = [pack for group in groups for pack in tasks.pack(group, tasks.task_bytes(cost, threads, least), least)]
     decoded = min(PARTITION_BYTES, max((partition.nbytes for partition in partitions), default=0))
     per_thread = _THREAD_BYTES + decoded * 3 // 2 + state_a_thread
     here = _LIBRARY_BYTES + _PARTITION_BYTES * len(partitions) + state_here
@@ -95,7 +99,7 @@ def _state_bytes(design: Design, solver: str, nbytes: int) -> tuple[int, int, in
     """The smallest task, what a thread holds beside its rows, and what the merging and solving take."""
     if solver == "direct":
         summing = Summing(design)
-        segments = segments_allowed(summing.tally_bytes, nbytes) * summing.tally_bytes
+        segments = segment_count(summing, nbytes) * summing.tally_bytes
         return summing.least_bytes, _SUMS_A_THREAD * summing.tally_bytes, solving_bytes(design.width) + 2 * segments
     width = design.width + (design.sparse.size if design.sparse else 0)
     state = 8 * width * (_VECTORS_A_THREAD + (4 * width if width <= NARROW else 0))

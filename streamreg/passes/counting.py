@@ -115,11 +115,15 @@ def _count(
     return so_far(moments.updates + bool(new)), reduce(add_tallies, added) if added else None
 
 
+def segment_count(summing: Summing, nbytes: int) -> int:
+    return max(1, min(segments_allowed(summing.tally_bytes, nbytes), nbytes // summing.least_bytes))
+
+
 def _segments(units: dict[str, Found], summing: Summing) -> list[dict[str, Found]]:
     """Neighbouring units in groups of about equal size."""
     sizes = {name: sum(map(cost, found.parts)) for name, found in units.items()}
     total, nbytes = sum(sizes.values()), sum(part.nbytes for found in units.values() for part in found.parts)
-    count = max(1, min(segments_allowed(summing.tally_bytes, nbytes), nbytes // summing.least_bytes))
+    count = segment_count(summing, nbytes)
     by_update = summing.design.forgetting is not None and summing.design.forgetting.column is None
     keys, before = {}, 0
     for name, found in units.items():
