@@ -44,7 +44,11 @@ class Accumulator:
     def total(self) -> Sums:
         levels, tables = self._levels.total() if self._levels else ({}, ())
         counts = self._rows, self._dropped, self._weightless
-        return Sums(self._gram.total(), self._precision, *counts, self._log_weights, levels, tables)
+        gram = self._gram.total()
+        if tables and gram.hi[0, 0]:
+            # The two must agree on the total weight, whose rounding a slope by level on a timestamp would magnify.
+            gram = gram * (tables[0].sums[:, 0, :1].sum_rows() / gram[0, :1])
+        return Sums(gram, self._precision, *counts, self._log_weights, levels, tables)
 
 
 class ForgettingAccumulator:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from streamreg.block import Block, Floats, Group, Ints, Label
 from streamreg.moments.basis import large_means
 from streamreg.moments.doubled import Doubled, unshifted
 
-_PENDING_CELLS = 1 << 17
+_PENDING_SUMS = 1 << 19
+_Pair: TypeAlias = tuple[int, int]  # two block columns whose product is summed
 
 
 class Table(NamedTuple):
@@ -57,34 +59,84 @@ def _distinct(codes: Ints | Sequence[Ints]) -> tuple[Ints, Ints]:
     return cells, index
 
 
-def _sum_by_cell(
-    codes: Sequence[Ints], sizes: Sequence[int], terms: Sequence[Floats | None]
-) -> tuple[Ints, list[Floats]]:
-    """The cells that have rows, and the sum in each of every term. None stands for ones."""
-    grid = math.prod(sizes)
-    if grid > 8 * len(codes[0]):
-        cells, index = _distinct(codes)
-        return cells, [np.bincount(index, term).astype(float, copy=False) for term in terms]
-    index = codes[0]
-    for factor, size in zip(codes[1:], sizes[1:], strict=True):
-        index = index * size
-        index += factor
-    counts = np.bincount(index)
-    present = np.flatnonzero(counts)
-    sums = [counts if term is None else np.bincount(index, term) for term in terms]
-    return np.array(np.unravel_index(present, sizes)), [s[present].astype(float, copy=False) for s in sums]
+class _Cells:
+    """The cells that some rows fall in."""
+
+    def __init__(self, codes: Sequence[Ints], sizes: Sequence[int]) -> None:
+        self._present: Ints | slice = slice(None)
+        if math.prod(sizes) > 8 * len(codes[0]):
+            self.codes, self._index = _distinct(codes)
+            self._counts = np.bincount(self._index)
+            return
+        self._index = codes[0]
+        for factor, size in zip(codes[1:], sizes[1:], strict=True):
+            self._index = self._index * size
+            self._index += factor
+        self._counts = np.bincount(self._index)
+        self._present = np.flatnonzero(self._counts)
+        self.codes = np.array(np.unravel_index(self._present, sizes))
+
+    def sums(self, term: Floats | None) -> Floats:
+        """The sum of a term in each cell. None stands for ones."""
+        sums = self._counts if term is None else np.bincount(self._index, term)
+        return sums[self._present].astype(float, copy=False)
+
+
+def _leading(term: Floats, out: Floats) -> Floats:
+    """A term's leading bits, so few that no sum of them rounds.
+
+    Plain sums would lose several digits: a level often repeats one value, so that their errors do not cancel.
+    """
+    with np.errstate(all="ignore"):  # beyond the range of squares, the sums are just plain ones
+        above_any_sum = math.sqrt(len(term) * np.dot(term, term))
+    carrier = math.ldexp(6.0, math.frexp(above_any_sum)[1])
+    np.add(term, carrier, out=out)
+    out -= carrier
+    return out
+
+
+class _Pile:
+    """Sums by cell from many blocks, which are added up only now and then."""
+
+    def __init__(self, factors: tuple[str, ...], pairs: Sequence[_Pair]) -> None:
+        self.factors = factors
+        self.places = {pair: place for place, pair in enumerate(dict.fromkeys(pairs))}
+        self.parts: list[tuple[Ints, Floats]] = []  # factors × cells, and [leading, rest] × pairs × cells
+        self._size = 0
+
+    def add(self, cells: Ints, sums: Floats) -> None:
+        self.parts.append((cells, sums))
+        self._size += sums.size
+
+    @property
+    def full(self) -> bool:
+        return self._size > _PENDING_SUMS + 3 * self.parts[0][1].size if self.parts else False
+
+    def emptied(self) -> tuple[Ints, Floats]:
+        """Take out everything, with each cell once."""
+        parts, self.parts, self._size = self.parts, [], 0
+        codes = np.concatenate([codes for codes, _ in parts], axis=1)
+        cells = _Cells(list(codes), (codes.max(axis=1) + 1).tolist())
+        totals = np.empty((2, len(self.places), cells.codes.shape[1]))
+        for place in self.places.values():
+            large, small = np.concatenate([sums[:, place] for _, sums in parts], axis=1)
+            leading = _leading(large, np.empty_like(large))
+            totals[:, place] = cells.sums(leading), cells.sums(large - leading + small)
+        return cells.codes, totals
 
 
 class LevelAccumulator:
-    """Sums blocks by level, about a shift that keeps float64 accurate. Levels are coded as they appear."""
+    """Sums blocks by level, about a shift that keeps products accurate. Levels are coded as they appear."""
 
     def __init__(self, groups: Sequence[Group], width: int) -> None:
         self._tables = list(_empty_tables(groups, width))
-        self._products = [[(min(a, b), max(a, b)) for a in t.left for b in t.right] for t in self._tables]
+        self._piles = [_Pile(table.factors, _pairs(table)) for table in self._tables]
         self._codes: dict[str, dict[Label, int]] = {factor: {} for g in groups for factor in g.factors}
+        # While all the categories have few combinations, one table is summed, of which the others are margins.
+        self._joint = _Pile(tuple(self._codes), [pair for pile in self._piles for pair in pile.places])
         self._recodings: dict[str, tuple[list[Label], Ints]] = {}
         self._shift: Floats | None = None
-        self._pending: list[list[tuple[Ints, Floats]]] = [[] for _ in self._tables]
+        self._scratch = np.empty((2, 0))
 
     def level_counts(self) -> dict[str, int]:
         return {factor: len(codes) for factor, codes in self._codes.items()}
@@ -92,54 +144,73 @@ class LevelAccumulator:
     def add(self, block: Block) -> None:
         if self._shift is None:
             self._shift = large_means(block.values, block.weights)
-        values = block.values - self._shift if self._shift.any() else block.values
-        terms = {pair: _product(values, block.weights, *pair) for pair in set().union(*self._products)}
+        values = np.asfortranarray(block.values - self._shift if self._shift.any() else block.values)
         codes = {factor: block.categories[factor].codes for factor in self._codes}
         sizes = {factor: len(block.categories[factor].labels) for factor in self._codes}
-        if len(self._tables) > 1 and math.prod(sizes.values()) < len(block):
-            # One pass over the rows serves every table, as each is a margin of the joint one.
-            cells, joint = _sum_by_cell(list(codes.values()), list(sizes.values()), list(terms.values()))
-            codes, terms = dict(zip(codes, cells, strict=True)), dict(zip(terms, joint, strict=True))
-        for table, products, pending in zip(self._tables, self._products, self._pending, strict=True):
-            factors = table.factors
-            cells, sums = _sum_by_cell(
-                [codes[f] for f in factors], [sizes[f] for f in factors], [terms[pair] for pair in products]
-            )
-            cells = np.stack([self._recode(f, block, c) for f, c in zip(factors, cells, strict=True)])
-            pending.append((cells, np.stack(sums)))
-            if sum(c.shape[1] for c, _ in pending[1:]) > max(_PENDING_CELLS, pending[0][0].shape[1]):
-                pending[:] = [self._combined(factors, pending)]
+        jointly = len(self._piles) > 1 and 2 * math.prod(sizes.values()) < len(block)
+        piles = [self._joint] if jointly else self._piles
+        cells = [_Cells([codes[f] for f in pile.factors], [sizes[f] for f in pile.factors]) for pile in piles]
+        sums = [np.zeros((2, len(pile.places), c.codes.shape[1])) for pile, c in zip(piles, cells, strict=True)]
+        for pair in self._joint.places:
+            halves = self._halves(values, block.weights, pair)
+            for pile, its_cells, its_sums in zip(piles, cells, sums, strict=True):
+                if pair in pile.places:
+                    for i, half in enumerate(halves):
+                        its_sums[i, pile.places[pair]] = its_cells.sums(half)
+        for pile, its_cells, its_sums in zip(piles, cells, sums, strict=True):
+            recoded = [self._recode(f, block, c) for f, c in zip(pile.factors, its_cells.codes, strict=True)]
+            pile.add(np.stack(recoded), its_sums)
+        if self._joint.full:
+            self._take_margins()
+        for pile in self._piles:
+            if pile.full:
+                pile.add(*pile.emptied())
+
+    def _halves(self, values: Floats, weights: Floats | None, pair: _Pair) -> Sequence[Floats | None]:
+        """A weighted product of two columns as its leading bits and any rest. They last until the next call."""
+        factors = [values[:, column] for column in pair if column] + ([] if weights is None else [weights])
+        if not factors:
+            return [None]
+        if self._scratch.shape[1] < len(values):
+            self._scratch = np.empty((2, len(values)))  # fresh arrays would cost more in page faults than the sums
+        leading, rest = self._scratch[:, : len(values)]
+        term = reduce(lambda a, b: np.multiply(a, b, out=rest), factors)
+        if (_leading(term, leading) == term).all():
+            return [leading]
+        return [leading, np.subtract(term, leading, out=rest)]
 
     def _recode(self, factor: str, block: Block, codes: Ints) -> Ints:
         labels = block.categories[factor].labels
         if factor not in self._recodings or self._recodings[factor][0] is not labels:
             self._recodings[factor] = labels, np.full(len(labels), -1, np.intp)
         recoding, known = self._recodings[factor][1], self._codes[factor]
-        for code in set(codes[recoding[codes] < 0].tolist()):
-            recoding[code] = known.setdefault(labels[code], len(known))
+        if len(new := codes[recoding[codes] < 0]):
+            new = np.flatnonzero(np.bincount(new))
+            recoding[new] = [known.setdefault(labels[code], len(known)) for code in new.tolist()]
         return recoding[codes]
 
-    def _combined(self, factors: Sequence[str], pending: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
-        cells, sums = (list(np.concatenate(parts, axis=1)) for parts in zip(*pending, strict=True))
-        distinct, totals = _sum_by_cell(cells, [len(self._codes[f]) for f in factors], sums)
-        return distinct, np.stack(totals)
+    def _take_margins(self) -> None:
+        joint = self._joint
+        if joint.parts:
+            codes, sums = joint.emptied()
+            for pile in self._piles:
+                factors, places = [*map(joint.factors.index, pile.factors)], [joint.places[p] for p in pile.places]
+                pile.add(codes[factors], sums[:, places])
 
     def total(self) -> tuple[dict[str, list[Label]], tuple[Table, ...]]:
         """Each factor's levels, and the tables."""
+        self._take_margins()
         tables = self._tables.copy()
         if (shift := self._shift) is not None:
-            for i, (table, pending) in enumerate(zip(tables, self._pending, strict=True)):
-                cells, sums = self._combined(table.factors, pending)
-                shifted = Doubled(np.ascontiguousarray(sums.T).reshape(-1, len(table.left), len(table.right)))
-                tables[i] = table._replace(
-                    cells=cells, sums=unshifted(shifted, shift[[*table.left]], shift[[*table.right]])
-                )
+            for i, (table, pile) in enumerate(zip(tables, self._piles, strict=True)):
+                cells, halves = pile.emptied()
+                pile.add(cells, halves)
+                places = [pile.places[pair] for pair in _pairs(table)]
+                leading, rest = (half.T.take(places, axis=1).reshape(-1, *table.sums.hi.shape[1:]) for half in halves)
+                sums = unshifted(Doubled(leading) + rest, shift[[*table.left]], shift[[*table.right]])
+                tables[i] = table._replace(cells=cells, sums=sums)
         return {factor: list(codes) for factor, codes in self._codes.items()}, tuple(tables)
 
 
-def _product(values: Floats, weights: Floats | None, a: int, b: int) -> Floats | None:
-    product = weights
-    for column in (a, b):
-        if column:
-            product = values[:, column] if product is None else product * values[:, column]
-    return product
+def _pairs(table: Table) -> list[_Pair]:
+    return [(min(a, b), max(a, b)) for a in table.left for b in table.right]

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 import psutil
 
-from streamreg.block import Codes, Effect, Floats, Ints, Layout
+from streamreg.block import Codes, Effect, Floats, Ints, Layout, Mask
 from streamreg.errors import DataError
 from streamreg.moments.doubled import Doubled
 from streamreg.moments.levels import Table
@@ -16,7 +16,7 @@ from streamreg.moments.sums import Sums
 # Errors of the sums, as shares of a column's sum of squares.
 _RAW_NOISE = 1e-30  # double-double itself
 _CENTRED_NOISE = 1e-27  # the kernel
-_LEVEL_NOISE = 1e-10  # sums by level are float64, added one row after another
+_LEVEL_NOISE = 3e-13  # where dummies cancel other columns, which the kernel cannot foresee
 
 _MATRICES_TO_SOLVE = 14  # float64 matrices of the width squared that a solve holds at its peak
 
@@ -55,7 +55,11 @@ class NormalEquations:
     cross: Doubled  # absorbed × kept
     precision: Floats  # by variable
     slopes: tuple[tuple[Ints, Ints, float], ...] = ()  # slopes by level, their dummies, the multiplier's mean
-    has_levels: bool = False
+    by_level: Mask | None = None  # which variables are dummies or slopes by level, if any are
+
+    @property
+    def has_levels(self) -> bool:
+        return self.by_level is not None
 
     @property
     def size(self) -> int:
@@ -126,7 +130,11 @@ class NormalEquations:
             about_mean = squares[slopes] - mean * (2 * totals[slopes] - mean * totals[dummies])
             spread[slopes] = np.maximum(about_mean, 0)
             np.add.at(shifted, dummies, mean * directions[slopes])
-        summing = (_LEVEL_NOISE if self.has_levels else _CENTRED_NOISE) * spread @ shifted**2
+        summing = _CENTRED_NOISE * spread @ shifted**2
+        if self.by_level is not None:
+            levels, plain = (spread[part] @ shifted[part] ** 2 for part in (self.by_level, ~self.by_level))
+            # Plain columns that cancel one another, with little help from levels, keep the kernel's accuracy.
+            summing += _LEVEL_NOISE * (levels + np.minimum(plain, 256 * np.sqrt(levels) * np.sqrt(plain)))
         noise: Floats = self.rounding(stored) @ directions**2 + summing
         return noise
 
@@ -189,8 +197,9 @@ def normal_equations(sums: Sums, layout: Layout) -> NormalEquations:
         for e in layout.effects
         if e.multiplier and (e.factors, e.levels) in dummies and sums.weight
     )
+    by_level = ~np.isin(np.arange(size), variables)
     gram, cross = stacked[: len(kept)], stacked[len(kept) :]
-    return NormalEquations(layout.size, targets, kept, gram, absorbed, counts, cross, precision, slopes, True)
+    return NormalEquations(layout.size, targets, kept, gram, absorbed, counts, cross, precision, slopes, by_level)
 
 
 def _variables(effect: Effect) -> Ints:
