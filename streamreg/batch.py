@@ -50,3 +50,7 @@ class Batch:
     rows: int
     origin: str  # the file, store or argument, for messages
     start: int = 0  # the position of the first row in its origin
+
+    def sliced(self, rows: slice) -> "Batch":
+        columns = {n: Tiles(t[rows] for t in c) if isinstance(c, Tiles) else c[rows] for n, c in self.columns.items()}
+        return Batch(columns, len(range(self.rows)[rows]), self.origin, self.start + rows.start)

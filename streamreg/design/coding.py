@@ -83,6 +83,9 @@ class Coding:
         if whole is self.design:
             return self.layout
         places = {key: i for i, key in enumerate(whole.column_keys())}
+        for i, label in enumerate(whole.column_labels()):  # a feature can serve as a target, and the reverse
+            places.setdefault(label, i)
+            places.setdefault(frozenset([label]), i)
         groups = {frozenset(group.factors): i for i, group in enumerate(whole.groups)}
         try:
             moved = np.array([places[key] for key in self.design.column_keys()], np.intp)
@@ -169,6 +172,8 @@ class Coding:
 
 
 def _in_order(variable: Variable, levels: list[Label]) -> list[Label]:
+    if {*map(type, levels)} == {int, float}:  # files differ in type: spell 3 and 3.0 as the first did
+        levels = [type(levels[0])(level) if abs(level) < 2**53 and level % 1 == 0 else level for level in levels]
     if variable.order is None:
         return sorted(levels)
     places = {label: place for place, label in enumerate(variable.order)}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from streamreg.batch import Field, Request, Schema
 from streamreg.block import Group
 from streamreg.design.folds import Folds
-from streamreg.design.formulas.computed import variable_from_state
+from streamreg.design.formulas.computed import Computed, variable_from_state
 from streamreg.design.terms import MOST_FACTORS, Term, coded_terms
 from streamreg.design.variables import Variable
 from streamreg.errors import DataError
@@ -57,6 +57,12 @@ class Design:
         return slots
 
     @cached_property
+    def computes(self) -> bool:
+        """Whether a block has numeric columns that are not stored as they are."""
+        numeric = (v for v in (*self.variables.values(), *self.targets) if not v.categorical)
+        return any(isinstance(v, Computed) for v in numeric) or any(len(names) > 1 for names in self.slots)
+
+    @cached_property
     def target_columns(self) -> range:
         start = max(slot.stop for slot in self.slots.values())
         return range(start, start + sum(target.size for target in self.targets))
@@ -82,6 +88,10 @@ class Design:
 
     def target_labels(self) -> list[str]:
         return [label for target in self.targets for label in target.labels()]
+
+    def column_labels(self) -> list[str]:
+        """The name of each block column."""
+        return [":".join(labels) for names in self.slots for labels in self.slot_labels(names)] + self.target_labels()
 
     def column_keys(self) -> list[Any]:
         """What each block column holds, comparable between designs."""

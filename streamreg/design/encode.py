@@ -23,19 +23,17 @@ _MOST_ROWS = 1 << 16
 
 def block_rows(design: Design) -> int:
     """Enough rows to hide the cost of a block's calls, few enough to stay in cache."""
-    values = 1 << 19 if design.categories else 1 << 18
-    return min(_MOST_ROWS, max(2048, values // design.width))
+    values = 1 << 19 if design.categories else 1 << 17
+    return min(_MOST_ROWS, max(4096, values // design.width))
 
 
 def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[Block]:
     """The batch's rows in order, `block_rows` or `most_rows` at a time. The caller owns the `values` of each block."""
     if not batch.rows:
         return
-    numbers = {name: _numeric(v.evaluate(batch)) for name, v in design.variables.items() if not v.categorical}
-    runs = [_product([numbers[name] for name in names]) for names in design.slots if names]
-    runs += [_numeric(target.evaluate(batch)) for target in design.targets]
+    # A batch is bounded by what is stored, so columns that are computed from it are made a block at a time.
+    assemble = partial(_computed, design, batch) if design.computes else _assembler(_pieces(design, batch))
     precision = _precision(design, batch)
-    assemble = _assembler([piece for run in runs for piece in (run if isinstance(run, Tiles) else [run])])
     categories = {name: encode_levels(v, v.evaluate(batch), batch.origin) for name, v in design.categories.items()}
     time = design.forgetting and design.forgetting.column
     weights, times = (_floats(batch.columns[name]) if name else None for name in (design.weight, time))
@@ -64,26 +62,38 @@ def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterat
         yield block
 
 
+def _pieces(design: Design, batch: Batch) -> list[Column]:
+    numbers = {name: _numeric(v.evaluate(batch)) for name, v in design.variables.items() if not v.categorical}
+    runs = [_product([numbers[name] for name in names]) for names in design.slots if names]
+    runs += [_numeric(target.evaluate(batch)) for target in design.targets]
+    return [piece for run in runs for piece in (run if isinstance(run, Tiles) else [run])]
+
+
+def _computed(design: Design, batch: Batch, rows: slice) -> Floats:
+    return _assembler(_pieces(design, batch.sliced(rows)))(slice(0, rows.stop - rows.start))
+
+
 def _cuts(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[slice]:
     count = -(-batch.rows // min(_MOST_ROWS, most_rows or block_rows(design)))
     return (slice(batch.rows * i // count, batch.rows * (i + 1) // count) for i in range(count))
 
 
 def _numeric(column: Column) -> Column:
-    return column if isinstance(column, Tiles) or getattr(column, "ndim", 1) == 2 else as_numbers(column)
+    is_run = not isinstance(column, pa.ChunkedArray | pa.Array) and (isinstance(column, Tiles) or column.ndim == 2)
+    return column if is_run else as_numbers(column)
 
 
 def _floats(column: Column) -> Floats:
     column = _numeric(column)
     if isinstance(column, pa.Array):
         column = column.to_numpy(zero_copy_only=False)
-    return np.asarray(np.hstack(column) if isinstance(column, Tiles) else column, float)
+    return np.asarray(np.hstack(column) if isinstance(column, Tiles) else _dense(column), float)
 
 
 def _product(columns: list[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
-    matrices = [_floats(column).reshape(len(column), -1) for column in columns]
+    matrices = [values.reshape(len(values), -1) for values in map(_floats, columns)]
     with np.errstate(all="ignore"):  # reported with the block
         product = reduce(lambda a, b: (a[:, None] * b[:, :, None]).reshape(len(a), -1), matrices)
     return pa.array(product[:, 0]) if product.shape[1] == 1 else product
@@ -144,7 +154,7 @@ def _unusable_rows(design: Design, batch: Batch, values: Floats, assemble: Calla
     """The rows with missing values, if they may be dropped. Anything else that is amiss is an error."""
     with np.errstate(all="ignore"):
         sizes = np.abs(np.dot(_probe()[: len(values)], values))  # uneven, so that huge values do not cancel
-    if sizes.max() < _LARGEST and sizes.min() > _SMALLEST:
+    if sizes.max() < _LARGEST and (sizes.min() > _SMALLEST or not sizes[sizes <= _SMALLEST].any()):
         return None
     suspects = np.flatnonzero(~(sizes < _LARGEST) | ((sizes > 0) & (sizes <= _SMALLEST))).tolist()
     drop = None
@@ -163,8 +173,7 @@ def _unusable_rows(design: Design, batch: Batch, values: Floats, assemble: Calla
 def _column_name(design: Design, column: int | str) -> str:
     if isinstance(column, str):
         return column.strip("<>")
-    labels = [":".join(labels) for names in design.slots for labels in design.slot_labels(names)]
-    return [*labels, *(label.strip("<>") for label in design.target_labels())][column]
+    return design.column_labels()[column].strip("<>")
 
 
 def _check_range(largest: float, design: Design, column: int | str, origin: str) -> None:

@@ -22,6 +22,7 @@ from streamreg.moments.powers import PowerSums
 from streamreg.moments.ranks import Histogram
 from streamreg.sources.base import Source
 
+_ROWS = 1 << 18
 _LARGEST = 1e140  # whose square can still be summed
 
 # A lesson yields what to make of each piece of its column, and is sent the sum of those over all pieces.
@@ -69,7 +70,9 @@ class _Survey:
     def __call__(self, batches: Iterator[Batch]) -> list[Any]:
         totals = [summary(np.zeros(0)) for _, summary in self.questions.values()]
         for batch in batches:
-            totals = _added(totals, [self._answer(node, batch) for node in self.questions])
+            for start in range(0, batch.rows, _ROWS):
+                rows = batch.sliced(slice(start, start + _ROWS))
+                totals = _added(totals, [self._answer(node, rows) for node in self.questions])
         return totals
 
     def _answer(self, node: Transformed, batch: Batch) -> Any:

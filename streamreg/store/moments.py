@@ -125,8 +125,9 @@ class Moments:
                 f"sums of {a} cannot be added to sums of {b}. Accumulate both with the same target, features, "
                 "half-life and folds."
             )
-        for name in self.design.variables.keys() & design.variables.keys():
-            if not self.design.variables[name].means_the_same(design.variables[name]):
+        ours, others = ({v.name: v for v in (*d.variables.values(), *d.targets)} for d in (self.design, design))
+        for name in ours.keys() & others.keys():
+            if not ours[name].means_the_same(others[name]):
                 raise DataError(
                     f"the term {name} was scaled to different data in the two sums. Use partial_fit to add rows."
                 )
