@@ -10,6 +10,8 @@ import pyarrow.types as types
 from streamreg.batch import Column, Field
 
 _TICKS_IN_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_FLOAT_IDS = (pa.float64().id, pa.float32().id)
+_PRECISIONS = {pa.float64().id: 0.0, pa.float32().id: 2.0**-23, pa.float16().id: 2.0**-10}
 NUMBER = Field("number")
 
 
@@ -61,7 +63,7 @@ def as_numbers(column: Column) -> pa.Array:
     """One column as an Arrow array of integers, float32 or float64."""
     array = as_arrow(column)
     kind = array.type
-    if kind in (pa.float64(), pa.float32()) or types.is_integer(kind):
+    if kind.id in _FLOAT_IDS or types.is_integer(kind):
         return array
     if types.is_dictionary(kind):
         return as_numbers(array.dictionary_decode())
@@ -86,7 +88,7 @@ def _decimal_numbers(array: pa.Array) -> pa.Array:
 
 def stored_precision(column: Column) -> float:
     """The relative spacing of a column's floating-point type, or 0 where it is float64 or exact."""
-    if (dtype := getattr(column, "dtype", None)) is not None:
-        return float(np.finfo(dtype).eps) if dtype.kind == "f" and dtype.itemsize < 8 else 0.0
-    kind = column.type.value_type if is_list(column.type) else column.type
-    return 2.0**-23 if types.is_float32(kind) else 2.0**-10 if types.is_float16(kind) else 0.0
+    if not isinstance(column, pa.ChunkedArray | pa.Array):
+        return float(np.finfo(column.dtype).eps) if column.dtype.kind == "f" and column.dtype.itemsize < 8 else 0.0
+    kind = column.type
+    return _PRECISIONS.get(kind.value_type.id if kind.id not in _PRECISIONS and is_list(kind) else kind.id, 0.0)

@@ -1,4 +1,4 @@
-"""Reading remote partitions while earlier rows are being folded."""
+"""Reading partitions while earlier rows are being folded."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence

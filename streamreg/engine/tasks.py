@@ -9,7 +9,7 @@ from streamreg.batch import Batch, Request
 from streamreg.engine.ahead import read_ahead
 from streamreg.engine.blas import one_blas_thread
 from streamreg.engine.pulse import beat
-from streamreg.sources.base import GraphPartition, Partition
+from streamreg.sources.base import PARTITION_BYTES, GraphPartition, Partition
 
 R = TypeVar("R")
 Fold: TypeAlias = Callable[[Iterator[Batch]], R]
@@ -17,6 +17,7 @@ Fold: TypeAlias = Callable[[Iterator[Batch]], R]
 FAN_IN = 8
 _LEAST_BYTES, _MOST_BYTES = 4 << 20, 512 << 20
 _MOST_GRAPH_BYTES = 32 << 20  # the inputs of a task on a dask collection are all in memory at once
+_WIDE_ROW_BYTES = 8 * 400
 _FILE_BYTES = 256 << 10  # opening a partition takes about as long as decoding this much
 
 
@@ -51,6 +52,7 @@ class Work:
         self.inputs = [key for p in partitions if isinstance(p, GraphPartition) for key in p.keys]
         self._parts = [(p.loader(), len(p.keys)) if isinstance(p, GraphPartition) else p for p in partitions]
         self._request, self._fold = request, fold
+        self._ahead = any(partition.remote for partition in partitions)
         self.watch: Callable[[int], None] = beat  # told of each batch's rows; it may raise
 
     def __repr__(self) -> str:
@@ -61,17 +63,22 @@ class Work:
 
     def __call__(self, *inputs: Any) -> Any:
         with one_blas_thread():
-            return self.run(*inputs)
+            return self._fold(self._batches(iter(inputs)))
 
-    def run(self, *inputs: Any) -> Any:
-        return self._fold(self._batches(iter(inputs)))
+    def alone(self) -> Any:
+        """Run as the only task. Other cores go to BLAS if rows are wide, and else to decoding ahead."""
+        stored = [part for part in self._parts if isinstance(part, Partition) and not part.local]
+        if self._request.row_bytes > _WIDE_ROW_BYTES or sum(part.nbytes for part in stored) < PARTITION_BYTES:
+            return self._fold(self._batches(iter(())))
+        self._ahead = True
+        return self()
 
     def _batches(self, inputs: Iterator[Any]) -> Iterator[Batch]:
         partitions = (
             p if isinstance(p, Partition) else p[0](*(next(inputs) for _ in range(p[1]))) for p in self._parts
         )
         batches: Iterator[Batch] = (batch for partition in partitions for batch in partition.batches(self._request))
-        if any(isinstance(part, Partition) and part.remote for part in self._parts):
+        if self._ahead:
             batches = read_ahead(list(partitions), self._request)
         for batch in batches:
             yield batch

@@ -36,7 +36,7 @@ def run_on_threads(
         for work in group:
             work.watch = watch
     if not graph and len(groups) == len(groups[0]) == 1:
-        return finished(0, groups[0][0].run())  # alone, it may as well have all of BLAS's threads
+        return finished(0, groups[0][0].alone())
 
     name = f"streamreg-{uuid.uuid4().hex}"
     leaves = [[add_task(graph, name, work, work.inputs) for work in group] for group in groups]

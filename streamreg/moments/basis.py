@@ -5,7 +5,10 @@ columns nearly cancel. A basis removes those directions first: it shifts columns
 replaces each nearly dependent column by its residual on the others. The change is undone in double-double.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -42,11 +45,27 @@ def large_means(values: Floats, weights: Floats | None) -> Floats:
     return np.where(means**2 > _LARGE_MEAN**2 * (shares @ (sample - offset) ** 2), means, 0.0)
 
 
-def _unit_diagonal(gram: Floats, squares: Floats) -> tuple[Floats, Floats]:
-    scale = np.sqrt(np.where(squares > 0, squares, 1))
-    scaled = gram / scale / scale[:, None]
+def _regress(gram: Floats, squares: Floats, candidates: int, least: float) -> tuple[Ints, Ints, Floats, Floats]:
+    """Split the columns into free ones, chosen among the first `candidates`, and suspects.
+
+    Returns both, the share of each suspect's `squares` that the free ones leave unexplained (below `least`),
+    and its slopes on them, with every column scaled to 1.
+    """
+    scale = 1 / np.sqrt(np.where(squares > 0, squares, 1))
+    scaled = gram * scale
+    scaled *= scale[:, None]
     np.fill_diagonal(scaled, 1)
-    return scaled, scale
+    factor, failed = lapack.dpotrf(scaled.T[:candidates, :candidates], clean=False)
+    order, rank = np.arange(len(gram)), candidates
+    if failed or factor.diagonal().min(initial=1) ** 2 < least:
+        factor, pivots, rank, _ = lapack.dpstrf(scaled.T[:candidates, :candidates], tol=least)
+        order[:candidates], factor = pivots - 1, factor[:rank, :rank]
+    free, others = order[:rank], order[rank:]
+    explained = solve_triangular(factor, scaled[np.ix_(free, others)], trans="T", check_finite=False)
+    unexplained = 1 - (explained**2).sum(axis=0)
+    suspect = unexplained < least
+    slopes = solve_triangular(factor, explained[:, suspect], check_finite=False)
+    return free, others[suspect], unexplained[suspect], slopes
 
 
 @dataclass(frozen=True)
@@ -56,26 +75,19 @@ class Basis:
     fits: Floats  # columns × suspects: what is taken from each suspect, in terms of the shifted others
     delicate: Ints  # positions among the suspects
     spread: Floats  # the root mean square of each shifted column
+    targets: int
 
     @classmethod
-    def choose(cls, values: Floats, weights: Floats | None, targets: int) -> "Basis | None":
-        """A basis that suits these rows, or None where exact products throughout are the better way."""
+    def choose(cls, values: Floats, weights: Floats | None, targets: int) -> "tuple[Basis, Floats] | None":
+        """A basis that suits these rows and their sums in it, or None where exact products are the better way."""
         shift = large_means(values, weights)
-        gram = weighted_gram(values - shift if shift.any() else values, weights)
+        shifted = values - shift if shift.any() else values
+        gram = weighted_gram(shifted, weights)
         means = gram[0] / gram[0, 0]
-        centred = gram - np.outer(means, gram[0])
-        scaled, scale = _unit_diagonal(centred, centred.diagonal())
-        features = len(gram) - targets - 1
-        factor, order, rank, _ = lapack.dpstrf(scaled[1 : 1 + features, 1 : 1 + features], tol=_SUSPECT)
-        free = order[:rank].astype(np.intp)  # LAPACK counts from 1, which skips the column of ones
-        others = np.concatenate([order[rank:], np.arange(1 + features, len(gram))])
-        factor = factor[:rank, :rank]
-        explained = solve_triangular(factor, scaled[np.ix_(free, others)], trans="T", check_finite=False)
-        unexplained = 1 - (explained**2).sum(axis=0)
-        suspect = unexplained < _SUSPECT
-        suspects, unexplained = others[suspect], unexplained[suspect]
-        is_feature = suspects <= features
-        slopes = solve_triangular(factor, explained[:, suspect], check_finite=False)
+        centred = gram[1:, 1:] - np.outer(means[1:], gram[0, 1:])
+        features = len(centred) - targets
+        free, suspects, unexplained, slopes = _regress(centred, centred.diagonal(), features, _SUSPECT)
+        is_feature = suspects < features
         delicate = is_feature & (unexplained < _DELICATE)
         # Extra bits cost a few passes over each column involved, so leave out slopes that are only noise.
         slopes[delicate & (slopes**2 * len(gram) < np.maximum(unexplained, 1e-21))] = 0
@@ -84,25 +96,43 @@ class Basis:
         tangled = is_feature & ((unexplained > _DEPENDENT) | slopes.all(axis=0))
         if features <= _NARROW and 8 * tangled.sum() > features:
             return None
+        scale = np.sqrt(np.where(centred.diagonal() > 0, centred.diagonal(), 1))
         fits = np.zeros((len(gram), len(suspects)))
-        fits[free] = slopes * scale[suspects] / scale[free, None]
-        fits[0] = means[suspects] - means @ fits
-        return cls(shift, suspects, fits, np.flatnonzero(delicate), np.sqrt(gram.diagonal() / gram[0, 0]))
+        fits[1 + free] = slopes * scale[suspects] / scale[free, None]
+        fits[0] = means[1 + suspects] - means @ fits
+        basis = cls(shift, 1 + suspects, fits, np.flatnonzero(delicate), np.sqrt(gram.diagonal() / gram[0, 0]), targets)
+        with basis._residuals_in(shifted) as residuals:
+            gram[basis.suspects] = np.dot(residuals.T if weights is None else residuals.T * weights, shifted)
+        gram[:, basis.suspects] = gram[basis.suspects].T
+        among = np.ix_(basis.suspects, basis.suspects)
+        gram[among] = (gram[among] + gram[among].T) / 2  # each pair was rounded in two orders
+        return (basis, gram) if not is_feature.any() or basis.suits(gram) else None
 
     def gram(self, values: Floats, weights: Floats | None) -> Floats:
-        """The float64 sums of these rows in this basis. `values` is written to, and then put back."""
-        if self.shift.any():
+        """The float64 sums of these rows in this basis."""
+        if self._shifts:
             values = values - self.shift
         if not len(self.suspects):
             return weighted_gram(values, weights)
+        with self._residuals_in(values):
+            return weighted_gram(values, weights)
+
+    @cached_property
+    def _shifts(self) -> bool:
+        return bool(self.shift.any())
+
+    @contextmanager
+    def _residuals_in(self, values: Floats) -> Iterator[Floats]:
+        """Put the residuals in place of the suspects for a while, which spares a copy of the other columns."""
         originals = values[:, self.suspects]
-        residuals = originals - np.dot(values, self.fits)
+        residuals = (
+            originals - np.dot(values, self.fits) if len(self.delicate) < len(self.suspects) else originals.copy()
+        )
         if len(self.delicate):
             residuals[:, self.delicate] = self._delicate_residuals(values)
         values[:, self.suspects] = residuals
-        gram = weighted_gram(values, weights)
+        yield residuals
         values[:, self.suspects] = originals
-        return gram
 
     def _delicate_residuals(self, values: Floats) -> Floats:
         directions = -self.fits[:, self.delicate]
@@ -125,9 +155,8 @@ class Basis:
         return floor
 
     def suits(self, gram: Floats) -> bool:
-        """Whether sums in this basis are accurate in every direction."""
-        scaled, _ = _unit_diagonal(gram, self.squares(gram))
-        return bool(lapack.dpstrf(scaled.T, tol=_ACCEPTED, overwrite_a=True)[2] == len(gram))
+        """Whether sums in this basis are accurate in every direction that a fit can take."""
+        return not len(_regress(gram, self.squares(gram), len(gram) - self.targets, _ACCEPTED)[1])
 
     def undo(self, sums: Doubled) -> Doubled:
         """Sums in this basis as sums of the original columns. `sums` is overwritten."""

@@ -8,6 +8,7 @@ from streamreg.moments.doubled import Doubled, exact_gram, exact_product, power_
 
 _SMALL = 1 << 15  # values; below this, exact products cost less than choosing a basis
 _BLOCKS_IN_FLOAT = 32  # blocks added in float64 before their sum moves to double-double
+_GROWTH = 8  # of any column's sum of squares, after which the conditioning is checked again
 _CAREFUL_BLOCKS = 8  # blocks on the careful path before a basis is tried again
 
 
@@ -54,9 +55,8 @@ class GramAccumulator:
         elif self._careful_blocks:
             self._careful_blocks -= 1
         else:
-            basis = Basis.choose(values, weights, self._targets)
-            if basis and (run := _Run(basis)).add(values, weights):
-                self._run = run
+            if chosen := Basis.choose(values, weights, self._targets):
+                self._run = _Run(*chosen)
                 return
             self._careful_blocks = _CAREFUL_BLOCKS
         self._finish(_careful_gram(values, weights))
@@ -73,23 +73,24 @@ class GramAccumulator:
 class _Run:
     """Blocks summed in one basis."""
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: Basis, first: Floats) -> None:
         self._basis = basis
         self._settled: Doubled | None = None
-        self._recent: Floats = np.zeros((len(basis.shift),) * 2)
-        self._blocks = 0
-        self._squares = np.zeros(len(basis.shift))
-        self._check_above = self._squares
+        self._recent = first
+        self._blocks = 1
+        self._squares = first.diagonal().copy()
+        self._check_above = _GROWTH * basis.squares(first)
 
     def add(self, values: Floats, weights: Floats | None) -> bool:
         """Count the rows, unless the basis does not suit the total with them."""
         gram = self._basis.gram(values, weights)
-        squares = self._squares + self._basis.squares(gram)
+        squares = self._squares + gram.diagonal()
         # More rows never weaken a direction, so the conditioning worsens no faster than the diagonal grows.
         if (squares > self._check_above).any():
-            if not self._basis.suits(gram + self._recent + (self._settled.hi if self._settled else 0)):
+            total = gram + self._recent + (self._settled.hi if self._settled else 0)
+            if not self._basis.suits(total):
                 return False
-            self._check_above = 8 * squares
+            self._check_above = _GROWTH * self._basis.squares(total)
         self._squares = squares
         self._recent += gram
         self._blocks += 1

@@ -55,7 +55,7 @@ def _well_conditioned_fit(equations: NormalEquations, penalty: Floats, intercept
     if block is None:
         return None
     fit = np.zeros((unknowns.stop, equations.targets))
-    fit[unknowns] = block.solve(equations.gram[unknowns, unknowns.stop :], accuracy=1e-24).hi
+    fit[unknowns] = block.solve(equations.gram[unknowns, unknowns.stop :], accuracy=1e-20).hi
     return fit
 
 

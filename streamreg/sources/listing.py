@@ -104,7 +104,10 @@ class Location:
                 return Listing([], [], [], [path])
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
         named, found = [], []
-        for match, info in store.fs.glob(path, detail=True).items():
+        # fsspec's local glob would stat every file of each folder, matching or not.
+        matches = store.fs.glob(path, detail=True) if store.remote else dict.fromkeys(glob.glob(path, recursive=True))
+        for match, info in matches.items():
+            match = match.rstrip("/")
             if not any(is_hidden(name) for name in match[len(root) :].split("/")):
                 file = described(info) if store.remote and info["type"] == "file" else store.stat(match)
                 found += [file] if file else store.walk(match)

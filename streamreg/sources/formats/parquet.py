@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -23,6 +24,7 @@ from streamreg.values import arrow_field
 # Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
 # nearly twice as fast as decoding all columns in step.
 _WHOLE_GROUP_BYTES = 144 << 20
+_SMALL_FILE_BYTES = 1 << 20
 _COLUMNS_AT_ONCE_BYTES = 512 << 10
 
 
@@ -33,6 +35,13 @@ def read_parquet(path: Paths, filters: Any = None, storage_options: dict[str, An
     one must. `storage_options` go to fsspec, and are never saved.
     """
     return ParquetTable(path, storage_options, filters)
+
+
+@lru_cache(maxsize=16)
+def _fields(serialised: bytes) -> Schema:
+    """Thousands of files usually share one schema."""
+    arrow = pa.ipc.read_schema(pa.py_buffer(serialised))
+    return {name: arrow_field(kind) for name, kind in zip(arrow.names, arrow.types, strict=True)}
 
 
 def _byte_ranges(metadata: pq.FileMetaData, groups: range, names: set[str]) -> list[tuple[int, int]]:
@@ -56,7 +65,7 @@ class _Unit(FileUnit):
         """`coming` says which row groups will be read, and for what."""
         options = {
             "pre_buffer": False,
-            "buffer_size": 64 << 10 if streaming else 0,
+            "buffer_size": 0 if self.file.size < _SMALL_FILE_BYTES else 64 << 10,  # pages pass through the cache
             "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow silently
             "page_checksum_verification": True,
         }
@@ -80,12 +89,13 @@ class _Unit(FileUnit):
 
     def stored_schema(self, file: pq.ParquetFile) -> Schema:
         arrow = file.schema_arrow
-        schema = {name: arrow_field(kind) for name, kind in zip(arrow.names, arrow.types, strict=True)}
+        schema = dict(_fields(arrow.remove_metadata().serialize().to_pybytes()))
         if len(schema) < len(arrow):
             repeated = {name for name in schema if arrow.names.count(name) > 1}
             raise DataError(f"{self.url} has several columns called {some(repeated)}. Rename them.")
-        index = (arrow.pandas_metadata or {}).get("index_columns", [])
-        index += json.loads((arrow.metadata or {}).get(AUXILIARY.encode(), "[]"))
+        notes = arrow.metadata or {}
+        index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
+        index += json.loads(notes.get(AUXILIARY.encode(), "[]"))
         for name in schema:
             if name in index or name.startswith(("__index_level_", "__null_dask_index")):
                 schema[name] = schema[name]._replace(auxiliary=True)
@@ -93,12 +103,12 @@ class _Unit(FileUnit):
 
     def survey(self, request: Request, earlier: str | None) -> Survey:
         with self.opened() as file:
-            stored, metadata = self.stored_schema(file), file.metadata
+            stored, metadata, paths = self.stored_schema(file), file.metadata, file.reader.column_paths
         parts: list[Any] = []
         whole = True
         if metadata.num_rows:
             self.check(stored, request)
-            leaves = {metadata.schema.column(i).path: i for i in range(metadata.num_columns)}
+            leaves = {".".join(path): i for i, path in enumerate(paths)}
             strict = {} if request.nulls_allowed else {n: leaves[n] for n in request.fields if n in leaves}
             nulls = dict.fromkeys(strict, 0)
             start = 0
@@ -157,7 +167,7 @@ class _Groups(Partition):
         text = [name for name in request.labels if request.fields[name].kind in LABEL_KINDS]
         start, groups = self.start, range(self.first, self.stop)
         with self.unit.opened(text, streaming, (groups, request)) as file:
-            names = self.unit.wanted(set(file.schema_arrow.names), request)
+            names = self.unit.wanted({path[0] for path in file.reader.column_paths}, request)
             expected = sum(file.metadata.row_group(i).num_rows for i in groups if i < file.num_row_groups)
             if streaming:
                 batches = file.iter_batches(
