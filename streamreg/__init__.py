@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from streamreg.jobs.to_file import fit_to
     from streamreg.output.convert import convert
     from streamreg.solvers.schedule import DivergenceError
+    from streamreg.sources.formats.csv import read_csv
     from streamreg.sources.formats.parquet import read_parquet
     from streamreg.sources.formats.sparse_parquet import read_sparse
     from streamreg.sources.formats.zarr import read_zarr
@@ -51,6 +52,7 @@ __all__ = [
     "fit_to",
     "load",
     "plan",
+    "read_csv",
     "read_parquet",
     "read_sparse",
     "read_zarr",
@@ -79,6 +81,7 @@ _HOMES = {
     "plan": "jobs.planning",
     "status": "jobs.state",
     "submit": "jobs.detached",
+    "read_csv": "sources.formats.csv",
     "read_parquet": "sources.formats.parquet",
     "read_sparse": "sources.formats.sparse_parquet",
     "read_zarr": "sources.formats.zarr",

@@ -18,6 +18,8 @@ from streamreg.sources.hive import constant_column, folder_values, hive_schema, 
 from streamreg.sources.listing import Listing, Paths
 from streamreg.sources.stored import StoredSource, Survey, Unit, digest
 
+_MOST_FILES_FOR_SCHEMA = 16  # that are opened to learn the type of a column that starts with nulls
+
 
 @dataclass(frozen=True, repr=False)
 class Reading:
@@ -124,6 +126,13 @@ class FileTable(StoredSource):
         on_folders = [[condition for condition in clause if condition[0] in self._hive] for clause in plain]
         units = self._units(bound_filter(on_folders, self._hive, self), self._hive) or self._units(Filter(), {})
         stored = self.file_schema(units[0])
+        for unit in units[1:_MOST_FILES_FOR_SCHEMA]:
+            if stored and not any(field.kind == "empty" and not field.auxiliary for field in stored.values()):
+                break
+            later = self.file_schema(unit)
+            stored = {n: later.get(n, f) if f.kind == "empty" else f for n, f in stored.items()} or later
+        if not stored:
+            raise DataError(f"{self} is empty, so there are no rows.")
         return stored | {key: field for key, field in self._hive.items() if key not in stored}
 
     def schema(self) -> Schema:
