@@ -68,10 +68,14 @@ from tests.support import make_frame
 
 path, rng, frame = sys.argv[1], random.Random(0), make_frame()
 for _ in range(40):
+    started, announce = os.pipe()
     if not (child := os.fork()):
         while True:
             sr.load(path).partial_fit(frame).save(path)
-    time.sleep(rng.uniform(0.01, 0.08))
+            os.write(announce, b".")
+    os.close(announce)
+    os.read(started, 1)
+    time.sleep(rng.uniform(0, 0.02))
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
     print(sr.load(path).n_samples_seen_)
@@ -83,7 +87,7 @@ def test_kills_at_random_moments_never_leave_a_bad_file(saved):
     assert run.returncode == 0, run.stderr
     counts = list(map(int, run.stdout.split()))
     assert counts == sorted(counts)
-    assert counts[-1] > 200
+    assert counts[-1] >= 41 * 200
     model = sr.load(saved)
     assert_close(model, frame_fit(make_frame(), weights=np.full(200, counts[-1] / 200), alpha=2))
 
@@ -138,3 +142,13 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(tmp_path):
     assert checkpoint.read_bytes() == before
     with pytest.raises(sr.DataError, match="needs data in files"):
         sr.Ridge().fit(make_frame(), "y", checkpoint=tmp_path / "new")
+
+
+@pytest.mark.parametrize("half_life", [None, 1])
+def test_a_fit_over_its_updated_checkpoint_is_a_fresh_fit(tmp_path, half_life):
+    frame, checkpoint, data = make_frame(), tmp_path / "checkpoint", tmp_path / "data"
+    write_parts(frame[:100], data / "old")
+    model = sr.Ridge(2, half_life=half_life).fit(data, "y", checkpoint=checkpoint)
+    write_parts(frame[100:], data / "new")
+    model.partial_fit().partial_fit(make_frame(seed=1)).save(checkpoint)
+    assert_close(sr.Ridge(2, half_life=half_life).fit(data, "y", checkpoint=checkpoint), frame_fit(frame, alpha=2))

@@ -295,3 +295,11 @@ def test_any_sequence_of_changes_equals_a_fresh_fit(tmp_path_factory, steps):
             everything = pd.get_dummies(pd.concat(files.values()), drop_first=True, dtype=float)
             assert_close(model, exact_fit(everything.drop(columns="y"), everything["y"]))
             assert model.n_samples_seen_ == len(everything)
+
+
+def test_an_update_follows_a_new_penalty_and_refuses_new_features(tmp_path):
+    frame = put(tmp_path / "0.parquet", 0)
+    model = sr.Ridge(1).fit(tmp_path, "y")
+    assert_close(model.set_params(alpha=50).refresh(), fit_of(frame, alpha=50))
+    with pytest.raises(ValueError, match="'features' changed after the fit"):
+        model.set_params(features=["a"]).partial_fit()

@@ -64,6 +64,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         design = predictor.coding.design
         inputs = dict.fromkeys(name for variable in design.feature_variables() for name in variable.inputs)
         self.__dict__.update(results, _predictor=predictor, _results=results, _history=history)
+        self._fitted_with = self._settings()
         self.coef_ = predictor.coef[0] if design.flat_target else predictor.coef
         self.intercept_ = float(predictor.intercept[0]) if design.flat_target else predictor.intercept
         self.n_features_in_ = sum(design.schema[name].width or 1 for name in inputs)
@@ -201,6 +202,10 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         """The class and its parameters, as plain data."""
         return {"class": type(self).__name__, "params": {k: _plain(v) for k, v in self.get_params().items()}}
 
+    def _settings(self) -> dict[str, Any]:
+        """The parameters as plain data. Unlike `get_params`, it is cheap enough for every fit."""
+        return {name: _plain(value) for name, value in self.__dict__.items() if "_" not in (name[0], name[-1])}
+
     def _state(self) -> dict[str, Any]:
         """What a subclass needs in order to carry on after loading."""
         raise NotImplementedError
@@ -219,6 +224,8 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
 
 def _plain(value: Any) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
     if isinstance(value, np.timedelta64) or hasattr(value, "total_seconds"):
         return str(pd.Timedelta(value))
     if hasattr(value, "tolist"):

@@ -9,7 +9,7 @@ from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
 from streamreg.design.narrowing import narrowed
-from streamreg.errors import DataError
+from streamreg.errors import DataError, some
 from streamreg.estimators.accumulate import count_all, forgetting_of
 from streamreg.estimators.base import LinearModel
 from streamreg.estimators.checkpoint import Checkpoint
@@ -24,6 +24,8 @@ from streamreg.store.history import History
 from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import Path
 from streamreg.store.moments import Moments, Tally
+
+_SHAPE_THE_SUMS = ("features", "formula", "missing", "half_life", "time_column", "cv", "groups")
 
 
 class Solved(NamedTuple):
@@ -74,7 +76,7 @@ class SumsModel(LinearModel):
             return self
         with Checkpoint(checkpoint, self._identity(), data, self._revisions) as saved:
             state = saved.saved_state()
-            resumed = Moments.from_state(state["moments"], Credentials()) if state else resumed
+            resumed = Moments.from_state(state["moments"], Credentials()).as_first_fit() if state else resumed
             moments = count_all(
                 data, options, resumed, lambda so_far: saved.offer(lambda: {"moments": so_far().state()})
             )
@@ -133,9 +135,12 @@ class SumsModel(LinearModel):
 
     def _updatable(self) -> Moments:
         self._require_fitted()
-        options, design = self._options(), self.moments_.design
-        if options.forgetting not in (None, design.forgetting):
-            raise ValueError("half_life or time_column differs from that of the fit. Call fit to start again.")
+        self._check_parameters()
+        now = self._settings()
+        if changed := [name for name in _SHAPE_THE_SUMS if now.get(name) != self._fitted_with.get(name)]:
+            raise ValueError(
+                f"{some(changed)} changed after the fit, and the sums depend on it. Call fit to start again."
+            )
         return self.moments_
 
     def _stored(self, data: Data) -> StoredSource:
@@ -152,7 +157,8 @@ class SumsModel(LinearModel):
 
     def _update(self, counted: Counted, origin: object) -> Self:
         moments, added = counted
-        if [id(s.tally) for s in moments.segments] == [id(s.tally) for s in self.moments_.segments]:
+        same_rows = [id(s.tally) for s in moments.segments] == [id(s.tally) for s in self.moments_.segments]
+        if same_rows and self._fitted_with == self._settings():
             self.moments_ = moments
             return self
         require_rows(moments.n_samples, moments.n_dropped, 1, origin)

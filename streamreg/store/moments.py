@@ -95,6 +95,12 @@ class Moments:
         merged = [reduce(Segment.joined, loose)] if loose else []
         return replace(self, segments=(*merged, *stored), **changes)
 
+    def as_first_fit(self) -> "Moments":
+        """What a fit that starts now can reuse: no rows from memory, and none dated by a later update."""
+        dated = self.design.forgetting is not None and self.design.forgetting.column is None
+        reusable = (s for s in self.segments if s.entries and not (dated and any(e.update for e in s.entries.values())))
+        return replace(self, segments=tuple(reusable), updates=0)
+
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
