@@ -32,6 +32,8 @@ def replace_revision(store: Store, path: str, data: bytes, expected: bytes | Non
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(temporary, path)
+        except OSError as error:  # a full disk names no file
+            raise OSError(error.errno, error.strerror, path) from error
         finally:
             with suppress(FileNotFoundError):
                 os.remove(temporary)
