@@ -9,9 +9,11 @@ import pyarrow.types as types
 
 from streamreg.batch import Column, Field
 
-_TICKS_IN_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_NANOSECONDS = {"day": 86400 * 10**9, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _FLOAT_IDS = (pa.float64().id, pa.float32().id)
 _PRECISIONS = {pa.float64().id: 0.0, pa.float32().id: 2.0**-23, pa.float16().id: 2.0**-10}
+# Arrow takes int96's negative day and nanoseconds as unsigned, which adds this many microseconds.
+_WRAP, _WRAPPED_BELOW = (2**32 * 86400 * 10**6 + 2**64 // 1000) % 2**64, -7 * 10**18
 NUMBER = Field("number")
 
 
@@ -59,6 +61,22 @@ def as_arrow(column: Column) -> pa.Array:
     return column
 
 
+def as_ticks(times: pa.Array) -> tuple[pa.Array, int]:
+    """Dates, times or durations as the integers that are stored, and the nanoseconds in each."""
+    unit = "day" if types.is_date32(times.type) else getattr(times.type, "unit", "ms")
+    return times.view(pa.int32() if times.type.bit_width == 32 else pa.int64()), _NANOSECONDS[unit]
+
+
+def unwrapped_int96(column: Column) -> Column:
+    """Spark's int96 overflows after the year 287,000, and Arrow reads those times as about 225,000 BC."""
+    if column.type != pa.timestamp("us"):
+        return column
+    micros = column.cast(pa.int64())
+    if (pc.min(micros).as_py() or 0) > _WRAPPED_BELOW:
+        return column
+    return pc.if_else(pc.less(micros, _WRAPPED_BELOW), pc.subtract(micros, _WRAP), micros).cast(column.type)
+
+
 def as_numbers(column: Column) -> pa.Array:
     """One column as an Arrow array of integers, float32 or float64."""
     array = as_arrow(column)
@@ -68,10 +86,9 @@ def as_numbers(column: Column) -> pa.Array:
     if types.is_dictionary(kind):
         return as_numbers(array.dictionary_decode())
     if types.is_temporal(kind):
-        ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64()).cast(pa.float64(), safe=False)
-        if types.is_date32(kind):
-            return pc.multiply(ticks, 86400.0)
-        return pc.divide(ticks, _TICKS_IN_SECOND[getattr(kind, "unit", "ms")])
+        ticks, nanoseconds = as_ticks(array)
+        ticks = ticks.cast(pa.float64(), safe=False)
+        return pc.multiply(ticks, nanoseconds / 1e9) if nanoseconds > 1e9 else pc.divide(ticks, 1e9 / nanoseconds)
     if types.is_decimal(kind):
         return _decimal_numbers(array)
     return array.cast(pa.uint8() if types.is_boolean(kind) else pa.float64())

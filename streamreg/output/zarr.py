@@ -21,7 +21,7 @@ from streamreg.filesystem import Store
 from streamreg.output.parquet import Written, WrittenRows
 from streamreg.sources.base import Partition
 from streamreg.sources.conventions import AUXILIARY, CATEGORY, ORDER
-from streamreg.values import arrow_field, as_arrow, as_numbers
+from streamreg.values import arrow_field, as_arrow, as_numbers, as_ticks
 
 _BAND_BYTES, _MOST_ROWS = 32 << 20, 1 << 19  # a band is one chunk of every array
 _NO_TEXT = "<NA>"
@@ -116,8 +116,7 @@ def _values(column: pa.Array, name: str, dtype: np.dtype[Any]) -> Any:
         if kind in ("text", "category"):
             column = column.cast(pa.string()).fill_null(_NO_TEXT)
         elif kind == "time":
-            ticks = column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
-            column = ticks.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)
+            column = as_ticks(column)[0].cast(pa.int64()).fill_null(np.iinfo(np.int64).min)
         elif dtype == np.float64:
             column = as_numbers(column).cast(pa.float64())
     except pa.ArrowInvalid as error:  # bytes that are no text, or integers beside nulls that no float holds

@@ -1,9 +1,11 @@
 """Row filters in the form that pandas and pyarrow use, decided early wherever bounds allow."""
 
+import math
 import operator
-from collections.abc import Callable, Mapping
-from datetime import date
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ import pyarrow.compute as pc
 
 from streamreg.batch import LABEL_KINDS, Column, Kind, Schema
 from streamreg.errors import DataError, some
-from streamreg.values import as_arrow, as_numbers
+from streamreg.values import as_arrow, as_numbers, as_ticks
 
 _ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -54,16 +56,35 @@ class Condition(NamedTuple):
         array = as_arrow(column)
         if pa.types.is_dictionary(array.type):
             return self.mask(array.dictionary).take(array.indices).fill_null(False)
-        text = any(isinstance(value, str) for value in self.values)
-        array = array.cast(pa.large_string()) if text else as_numbers(array)
-        if self.operator in _ORDERINGS:
-            passes = pc.call_function(_ORDERINGS[self.operator], [array, pa.scalar(self.values[0])])
-        elif not self.values:
+        if not self.values or pa.types.is_null(array.type):
             passes = pa.repeat(self.operator == "not in", len(array))
-        else:
-            passes = pc.is_in(array, value_set=pa.array(self.values))
-            passes = passes if self.operator == "in" else pc.invert(passes)
+        elif isinstance(self.values[0], str):
+            passes = self._compare(array.cast(pa.large_string()), self.values)
+        elif pa.types.is_temporal(array.type):
+            ticks, nanoseconds = as_ticks(array)
+            passes = self._compare_integers(ticks, [Fraction(value, nanoseconds) for value in self.values])
+        elif pa.types.is_integer((array := as_numbers(array)).type):
+            passes = self._compare_integers(array, self.values)
+        else:  # in the column's precision, so that 0.1 finds a float32's 0.1; adding 0 turns -0.0 into 0.0
+            passes = self._compare(pc.add(array, pa.scalar(0, array.type)), [value + 0.0 for value in self.values])
         return pc.and_not_kleene(passes, pc.is_null(array, nan_is_null=True))
+
+    def _compare(self, array: pa.Array, values: Sequence[Any]) -> pa.Array:
+        held = pa.array(values, array.type)
+        if self.operator in _ORDERINGS:
+            return pc.call_function(_ORDERINGS[self.operator], [array, held[0]])
+        among = pc.is_in(array, value_set=held)
+        return among if self.operator == "in" else pc.invert(among)
+
+    def _compare_integers(self, array: pa.Array, values: Sequence[Any]) -> pa.Array:
+        """Exactly, which Arrow's casts to a common type are not."""
+        limits = np.iinfo(array.type.to_pandas_dtype())
+        inside = [value for value in values if limits.min <= value <= limits.max]
+        if self.operator not in _ORDERINGS:
+            return self._compare(array, [int(value) for value in inside if value == int(value)])
+        if not inside:
+            return pa.repeat(_COMPARE[self.operator](0, values[0]), len(array))
+        return self._compare(array, [(math.ceil if self.operator in ("<", ">=") else math.floor)(inside[0])])
 
 
 class Filter(NamedTuple):
@@ -113,6 +134,8 @@ def _plain_condition(column: str, operator: str, value: Any) -> list[Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, date | np.datetime64):
             return pd.Timestamp(value).isoformat().removesuffix("T00:00:00")
+        if isinstance(value, timedelta | np.timedelta64):
+            return pd.Timedelta(value).isoformat()
         value = value.item() if isinstance(value, np.generic) else value
         return value if isinstance(value, str | int) else float(value)
 
@@ -125,17 +148,23 @@ def _plain_condition(column: str, operator: str, value: Any) -> list[Any]:
 
 
 def comparable(value: Any, kind: Kind) -> Any:
-    """A filter's value or a bound, as the number or text that the column's values compare as."""
+    """A filter's value or a bound, as the number or text that a column's values compare as. Times are nanoseconds."""
     if value is None:
         return None
     if kind == "time":
         if not isinstance(value, str | date):
             raise ValueError(value)
-        return as_numbers(pa.array([pd.Timestamp(value).to_datetime64()]))[0].as_py()
+        time = pd.Timedelta(value) if str(value).startswith("P") else pd.Timestamp(value)
+        if time is pd.NaT:
+            raise ValueError(value)
+        ticks, nanoseconds = as_ticks(pa.array([time.asm8]))
+        return ticks[0].as_py() * nanoseconds
     if kind == "category" and not isinstance(value, str | bytes):
         return value
     if kind in LABEL_KINDS:
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, str) and value.lstrip("-").isdigit():
+        return int(value)
     return float(value) if isinstance(value, str | Decimal) else value + 0
 
 

@@ -21,7 +21,7 @@ _NO_DATA = re.compile(
     r"|.*\.(tmp|temp|part|partial|inprogress|crdownload|_copying_)|~\$.*|thumbs\.db|(readme|licen[cs]e).*",
     re.IGNORECASE,
 )
-_NOTES = re.compile(r"\D*\.(txt|json|xml)|[^.\d]*", re.IGNORECASE)
+_NOTES = re.compile(r"\D*\.(txt|json|xml)|notes?|notice|makefile|version|changelog|manifest|done|success", re.IGNORECASE)
 _MOST_NOTE_BYTES = 64 << 10
 _TABLE_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG_FILE = re.compile(r"/metadata/[^/]*\.metadata\.json(\.gz)?$")

@@ -19,7 +19,7 @@ from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
 from streamreg.sources.listing import Paths
 from streamreg.sources.stored import Survey
-from streamreg.values import arrow_field
+from streamreg.values import arrow_field, unwrapped_int96
 
 # Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
 # nearly twice as fast as decoding all columns in step.
@@ -87,6 +87,10 @@ class _Unit(FileUnit):
                 f"({str(error).strip()}). Repair or remove it, or try again when its writer is done."
             ) from error
 
+    def batch(self, columns: dict[str, Any], rows: int, start: int, request: Request) -> Batch:
+        times = (name for name, field in request.fields.items() if field.kind == "time" and name in columns)
+        return super().batch(columns | {name: unwrapped_int96(columns[name]) for name in times}, rows, start, request)
+
     def stored_schema(self, file: pq.ParquetFile) -> Schema:
         arrow = file.schema_arrow
         schema = dict(_fields(arrow.remove_metadata().serialize().to_pybytes()))
@@ -143,6 +147,8 @@ class _Unit(FileUnit):
             low, high = (comparable(end, self.reading.filtered[name].kind) for end in (statistics.min, statistics.max))
         except (TypeError, ValueError):  # a type whose bounds Arrow does not decode
             return None
+        if statistics.physical_type == "FLOAT":  # rows are compared in float32, to which a filter's value rounds
+            low, high = low - abs(low) * 2**-23, high + abs(high) * 2**-23
         may_hide_nan = statistics.physical_type in ("FLOAT", "DOUBLE")
         return Bounds(low, high, statistics.null_count == 0 and not may_hide_nan) if low <= high else None
 

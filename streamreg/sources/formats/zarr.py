@@ -127,8 +127,20 @@ class ZarrTable(StoredSource):
         if paths:
             files = self.listing.named + self.listing.visible()
             self.location.refuse_unread([file for file in files if not file.path.startswith(inside)], self.format)
+        self._refuse_inner_tables(folders)
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             return dict(zip(paths, (pool.map if self.location.store.remote else map)(self._open, paths), strict=True))
+
+    def _refuse_inner_tables(self, nodes: set[str]) -> None:
+        """A group inside a group, with arrays of the same names, holds more rows."""
+        for node in sorted(nodes):
+            inner, name = posixpath.split(node)
+            outer = posixpath.dirname(inner)
+            if {inner, outer, f"{outer}/{name}"} <= nodes and name != posixpath.basename(inner):
+                raise DataError(
+                    f"{self} holds the group {self.location.store.url(inner)}, whose rows would be left out. "
+                    "Store the groups side by side, and pass a list of them."
+                )
 
     def _open(self, path: str) -> Any:
         import zarr  # here, as it slows the start of every other fit
