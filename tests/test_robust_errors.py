@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 import zarr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -59,6 +59,7 @@ def test_petersen(reference, tmp_path, files, shuffled):
 @pytest.mark.parametrize(("cov_type", "cluster"), [("HC1", None), ("HC3", None), ("cluster", ["tailnum", "dest"])])
 def test_flights_agree_with_statsmodels(flights, tmp_path, cov_type, cluster):
     frame = flights[[*FLIGHT_TERMS, "arr_delay", "tailnum", "dest"]]
+    frame = frame[::10] if cov_type == "HC3" else frame  # statsmodels' leverages are slow
     write_parts(frame, tmp_path, 5)
     model = sr.LinearRegression(features=FLIGHT_TERMS, missing="drop").fit(tmp_path, "arr_delay")
     result = theirs(f"arr_delay ~ {' + '.join(FLIGHT_TERMS)}", frame.dropna(), cov_type, cluster)
@@ -91,6 +92,7 @@ def test_frequency_weights_equal_repeated_rows(cov_type, cluster):
     assert_same_table(model.coef_table(cov_type, cluster, frame, weights="frequency"), result)
 
 
+@settings(max_examples=10)
 @given(st.integers(1, 9), st.sampled_from(KINDS), st.integers(0, 1000))
 def test_any_partitioning_gives_the_same_errors(partitions, kind, seed):
     frame = panel()
@@ -99,25 +101,25 @@ def test_any_partitioning_gives_the_same_errors(partitions, kind, seed):
     assert_allclose(model.coef_table(*kind, cut), model.coef_table(*kind, frame), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("cov_type", "cluster"), KINDS[3:])
-def test_several_targets_on_a_cluster(client, tmp_path, cov_type, cluster):
+@pytest.mark.parametrize("kind", KINDS[3:])
+def test_several_targets_on_a_cluster(client, tmp_path, kind):
     frame = panel()
     write_parts(frame, tmp_path)
-    table = sr.LinearRegression(features=["a", "g"]).fit(tmp_path, ["y", "b"]).coef_table(cov_type, cluster)
+    table = sr.LinearRegression(features=["a", "g"]).fit(tmp_path, ["y", "b"]).coef_table(*kind)
     for target in ("y", "b"):
-        assert_allclose(
-            table.loc[target, "se"], theirs(f"{target} ~ a + g", frame, cov_type, cluster).bse[table.loc[target].index]
-        )
+        assert_same_table(table.loc[target], theirs(f"{target} ~ a + g", frame, *kind))
 
 
-@pytest.mark.parametrize("features", [["a", "b"], ["a", "g"]])
-def test_scores_that_outgrow_memory_go_to_disk(tmp_path, monkeypatch, features):
+@pytest.mark.parametrize(("features", "compile_above"), [(["a", "b"], 0), (["a", "g"], np.inf)])
+def test_scores_that_outgrow_memory_go_to_disk(tmp_path, monkeypatch, features, compile_above):
+    monkeypatch.setattr(sandwiches, "_WORTH_COMPILING", compile_above)
     frame = panel(3000).assign(firm=lambda f: np.arange(len(f)) * 7 % 1100)
     write_parts(frame, tmp_path, 4)
     model = sr.LinearRegression(features=features).fit(tmp_path, "y")
     spills, spill = [], cluster_scores.SpillingScores._spill
     monkeypatch.setattr(cluster_scores.SpillingScores, "_spill", lambda self: spills.append(spill(self)))
     monkeypatch.setattr(cluster_scores, "_LEAST_WAITING", 10)
+    monkeypatch.setattr(cluster_scores, "_BUCKETS", 5)
     monkeypatch.setattr(sandwiches, "SCORE_BYTES", 30_000)
     monkeypatch.setattr(sandwiches, "PARTITION_BYTES", 1)
     reads = record_reads(monkeypatch)

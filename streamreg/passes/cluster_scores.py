@@ -6,14 +6,12 @@ from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from streamreg.block import Floats, Ints
 from streamreg.design.keys import Keys, scrambled
 
-_LEAST_WAITING = 1 << 15  # clusters; fewer are not worth a look through the known ones
-_ROWS_AT_ONCE = 1 << 12
+_LEAST_WAITING = 1 << 18  # sparse entries; fewer are not worth adding up
 _BUCKETS = 128
 
 
@@ -28,77 +26,88 @@ class Scores(NamedTuple):
         return Scores(self.keys[rows], self.dense[rows], None if self.dummies is None else self.dummies[rows])
 
 
-def _summing(slots: Ints, factors: Floats, size: int) -> Any:
-    """The matrix that adds row i, times its factor, to row `slots[i]`."""
-    return sparse.csc_array((factors, slots, np.arange(len(slots) + 1)), shape=(size, len(slots)))
-
-
-def block_scores(keys: Keys, residuals: Floats, dense: Floats, dummies: Any) -> Scores:
-    slots, distinct = pd.factorize(keys)
-    summing = _summing(slots, residuals, len(distinct))
-    return Scores(distinct, summing @ dense, None if dummies is None else summing.tocsr() @ dummies)
-
-
 class ClusterScores:
-    """Adds up the scores of equal keys, in place."""
+    """Adds up the scores of equal keys, in place. `compiled` is faster, once it has taken a while to load."""
 
-    def __init__(self) -> None:
-        self._total: Scores | None = None
-        self._waiting: list[Scores] = []
-        self._waiting_rows = 0
+    def __init__(self, width: int, compiled: bool) -> None:
+        self._width, self._compiled = width, compiled
+        self._empty()
 
-    def add(self, scores: Scores) -> None:
-        self._waiting.append(scores)
-        self._waiting_rows += len(scores.keys)
-        if self._waiting_rows > max(_LEAST_WAITING, len(self._total.keys) // 4 if self._total else 0):
-            self._settle()
+    def _empty(self) -> None:
+        self._keys: Keys = np.zeros(0, np.uint64)  # sorted ...
+        self._slots: Ints = np.zeros(0, np.intp)  # ... and the row of each in the tables
+        self._dense, self._used = np.zeros((0, self._width)), np.zeros(0, bool)
+        self._dummies: list[Any] = []  # COO matrices, which are added up when there are many
 
-    def _settle(self) -> None:
-        waiting, self._waiting, self._waiting_rows = self._waiting, [], 0
-        known, dense, dummies = self._total or (np.zeros(0, np.uint64), np.zeros((0, 0)), None)
-        # Keys are numbered as they first appear, so the known ones keep their rows.
-        slots, keys = pd.factorize(np.concatenate([known, *(scores.keys for scores in waiting)]))
-        dense.resize((len(keys), waiting[0].dense.shape[1]), refcheck=False)  # grows without a copy
-        start = len(known)
-        for scores in waiting:
-            for first in range(0, len(scores.keys), _ROWS_AT_ONCE):
-                rows = scores.dense[first : first + _ROWS_AT_ONCE]
-                places = slots[start : start + len(rows)]
-                dense[places] = dense.take(places, axis=0) + rows
-                start += len(rows)
-        if waiting[0].dummies is not None:
-            stacked = sparse.vstack([dummies] * (dummies is not None) + [scores.dummies for scores in waiting], "csr")
-            dummies = _summing(slots, np.ones(len(slots)), len(keys)).tocsr() @ stacked
-        self._total = Scores(keys, dense, dummies)
+    def slots(self, keys: Keys) -> Ints:
+        """Where each key's scores are kept. A key that gets no scores is not counted as a cluster."""
+        ordered = (keys[1:] > keys[:-1]).all()
+        distinct, places = (keys, slice(None)) if ordered else np.unique(keys, return_inverse=True)
+        known, found = len(self._keys), np.searchsorted(self._keys, distinct)
+        slots, new = np.zeros(len(distinct), np.intp), np.ones(len(distinct), bool)
+        if known:
+            slots, new = self._slots.take(found, mode="clip"), self._keys.take(found, mode="clip") != distinct
+        if count := np.count_nonzero(new):
+            slots[new] = np.arange(known, known + count)
+            self._keys = np.insert(self._keys, found[new], distinct[new])
+            self._slots = np.insert(self._slots, found[new], slots[new])
+            self._used = np.append(self._used, np.zeros(count, bool))
+        if len(self._keys) > len(self._dense):
+            # Room to spare costs nothing until it is written to.
+            self._dense, earlier = np.zeros((3 * len(self._keys), self._width)), self._dense[:known]
+            self._dense[:known] = earlier
+        return slots[places]
+
+    def add(self, slots: Ints, factors: Floats, dense: Floats, dummies: Any) -> None:
+        """Add each row, times its factor, to its slot."""
+        self._used[slots] = True
+        if self._compiled:
+            from streamreg.solvers.kernels import add_to_rows
+
+            add_to_rows(self._dense, slots, factors, dense)
+        else:
+            places = slots[:, None] * self._width + np.arange(self._width)
+            np.add.at(self._dense.ravel(), places.ravel(), (dense * factors[:, None]).ravel())
+        if dummies is not None:
+            entries = dummies.tocoo()
+            moved = entries.data * factors[entries.row], (slots[entries.row], entries.col)
+            self._dummies.append(sparse.coo_array(moved, shape=(len(self._keys), dummies.shape[1])))
+            if sum(matrix.nnz for matrix in self._dummies[1:]) > max(_LEAST_WAITING, self._dummies[0].nnz):
+                self._dummies = [self._summed_dummies().tocoo()]
+
+    def merge(self, scores: Scores) -> None:
+        self.add(self.slots(scores.keys), np.ones(len(scores.keys)), scores.dense, scores.dummies)
+
+    def _summed_dummies(self) -> Any:
+        entries, rows, columns = map(np.concatenate, zip(*((m.data, m.row, m.col) for m in self._dummies), strict=True))
+        return sparse.csr_array((entries, (rows, columns)), shape=(len(self._keys), self._dummies[0].shape[1]))
 
     @property
     def nbytes(self) -> int:
-        if not self._total:
-            return 0
-        keys, dense, dummies = self._total
-        return int(keys.nbytes + dense.nbytes + (0 if dummies is None else 32 * dummies.nnz))
+        return 8 * (self._width + 2) * len(self._keys) + 32 * sum(matrix.nnz for matrix in self._dummies)
 
     def pieces(self) -> list[Scores]:
         """The totals, if there are any. The table is left empty."""
-        if self._waiting:
-            self._settle()
-        total, self._total = self._total, None
-        return [total] if total else []
+        keys, used = np.empty_like(self._keys), np.flatnonzero(self._used)
+        keys[self._slots] = self._keys
+        total = Scores(keys, self._dense[: len(keys)], self._summed_dummies() if self._dummies else None)
+        self._empty()
+        return [total if len(used) == len(keys) else total.take(used)] if len(used) else []
 
 
 class SpillingScores(ExitStack):
     """Past `limit` bytes, scores are dealt by key to temporary files, which are added up one at a time."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, table: ClusterScores, limit: int) -> None:
         super().__init__()
         self.clusters = 0  # counted as they are drained
-        self._limit, self._table = limit, ClusterScores()
+        self._limit, self._table = limit, table
         self._file: IO[bytes] | None = None
         self._offsets: list[list[int]] = [[] for _ in range(_BUCKETS)]
         self._coefficients: int | None = None
 
     def add(self, scores: Scores) -> None:
-        self._table.add(scores)
+        self._table.merge(scores)
         if self._table.nbytes > self._limit:
             self._spill()
 
@@ -132,7 +141,7 @@ class SpillingScores(ExitStack):
         for offsets in self._offsets:
             for offset in offsets:
                 assert self._file
-                self._table.add(self._read(self._file, offset))
+                self._table.merge(self._read(self._file, offset))
             for scores in self._table.pieces():
                 self.clusters += len(scores.keys)
                 yield from (scores.take(slice(i, i + at_once)) for i in range(0, len(scores.keys), at_once))

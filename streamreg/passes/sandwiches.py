@@ -1,6 +1,6 @@
 """The pass for robust and clustered standard errors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamreg.batch import Batch
-from streamreg.block import Block, Floats, Mask
+from streamreg.block import Floats, Mask
 from streamreg.design.coding import Coding
-from streamreg.design.keys import Keys, keys_of, scrambled
+from streamreg.design.keys import keys_of, scrambled
 from streamreg.engine.scan import scan, scan_groups
 from streamreg.engine.tasks import pack
 from streamreg.errors import DataError
@@ -20,7 +20,7 @@ from streamreg.inference.inverse import Inverse
 from streamreg.inference.statistics import LeastSquares
 from streamreg.moments.accumulator import Accumulator
 from streamreg.moments.normal import normal_equations
-from streamreg.passes.cluster_scores import ClusterScores, Scores, SpillingScores, block_scores
+from streamreg.passes.cluster_scores import ClusterScores, SpillingScores
 from streamreg.passes.intervals import leverages
 from streamreg.passes.rereading import Rereading, ResidualReader, add_pairwise
 from streamreg.passes.summing import Summing
@@ -28,6 +28,8 @@ from streamreg.sources.base import PARTITION_BYTES
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 SCORE_BYTES = 512 << 20  # the scores of more clusters than fit in this go to temporary files
+_SIGNS = {1: [1], 2: [1, 1, -1]}  # two ways give the sum of their sandwiches, less that of their intersections
+_WORTH_COMPILING = 50_000_000  # values
 _FITTED_EXACTLY = 1e-10  # a row whose leverage is this near 1 has no residual to speak of
 
 
@@ -66,16 +68,14 @@ def _sum_meat(
 
 
 def clustered_covariances(fit: LeastSquares, rows: Rereading, jointly: Mask) -> tuple[list[Covariance], list[int]]:
-    """For each target, and the number of clusters in each column of `rows.extra`.
-
-    Two ways of clustering give the sum of their sandwiches, less that of their intersections.
-    """
+    """For each target, and the number of clusters in each column of `rows.extra`."""
     names, coding, targets = list(rows.extra), rows.predictor.coding, len(rows.predictor.coef)
-    signs = [1] if len(names) == 1 else [1, 1, -1]
+    signs, width = _SIGNS[len(names)], coding.design.target_columns.start
+    new_table = partial(ClusterScores, width, fit.sums.rows * width > _WORTH_COMPILING)
     with ExitStack() as stack:
         limit = SCORE_BYTES // (len(signs) * targets)
-        tables = [[stack.enter_context(SpillingScores(limit)) for _ in range(targets)] for _ in signs]
-        _gather(rows, [table for way in tables for table in way])
+        tables = [[stack.enter_context(SpillingScores(new_table(), limit)) for _ in range(targets)] for _ in signs]
+        _gather(rows, new_table, [table for way in tables for table in way])
         sandwiches = [[cluster_sandwich(fit.inverse, _whitened(t, coding, fit), jointly) for t in w] for w in tables]
     counts = [way[0].clusters for way in tables]
     if min(counts) < 2:
@@ -86,7 +86,7 @@ def clustered_covariances(fit: LeastSquares, rows: Rereading, jointly: Mask) -> 
     return list(reduce(add_pairwise, scaled)), counts[: len(names)]
 
 
-def _gather(rows: Rereading, tables: list[SpillingScores]) -> None:
+def _gather(rows: Rereading, new_table: Callable[[], ClusterScores], tables: list[SpillingScores]) -> None:
     totals = [np.zeros(1)]
 
     def finished(_: int, result: tuple[Any, ...]) -> None:
@@ -97,40 +97,42 @@ def _gather(rows: Rereading, tables: list[SpillingScores]) -> None:
 
     # Scores are as large as the rows where each cluster has few, so no task gets many, and none merges them.
     for partitions, request, reader in rows.readings():
-        fold = partial(_sum_scores, reader, list(rows.extra), len(tables))
+        fold = partial(_sum_scores, reader, list(rows.extra), new_table)
         scan_groups(pack(partitions, PARTITION_BYTES), request, fold, finished, add_pairwise)
     rows.confirm(totals[0])
 
 
-def _sum_scores(reader: ResidualReader, names: list[str], count: int, batches: Iterator[Batch]) -> tuple[Any, ...]:
+def _sum_scores(
+    reader: ResidualReader, names: list[str], new_table: Callable[[], ClusterScores], batches: Iterator[Batch]
+) -> tuple[Any, ...]:
     coding, scores = reader.predictor.coding, np.zeros(1)
-    tables = [ClusterScores() for _ in range(count)]
+    targets = coding.design.target_columns
+    ways = [[new_table() for _ in targets] for _ in _SIGNS[len(names)]]
     for batch in batches:
-        columns = {name: keys_of(batch.columns[name]) for name in names} if batch.rows else {}
+        if not batch.rows:
+            continue
+        keys, missing = zip(*(keys_of(batch.columns[name]) for name in names), strict=True)
+        if len(keys) == 2:
+            keys += (scrambled(scrambled(keys[0]) + np.uint64(1)) + keys[1],)
+        slots = [[table.slots(its_keys) for table in way] for way, its_keys in zip(ways, keys, strict=True)]
         for residuals in reader(batch):
+            _require_labels(names, missing, residuals.rows, batch.origin)
             scores = scores + reader.scores(residuals)
-            ways = [_present(*columns[name], residuals.rows, name, batch) for name in names]
-            if len(ways) == 2:
-                ways.append(scrambled(scrambled(ways[0]) + np.uint64(1)) + ways[1])
-            for table, piece in zip(tables, _pieces(coding, residuals.block, residuals.weighted(), ways), strict=True):
-                table.add(piece)
-    return scores, *(table.pieces() for table in tables)
+            block, weighted = residuals.block, residuals.weighted().T.copy()
+            dummies = coding.sparse_features(block)
+            for way, its_slots in zip(ways, slots, strict=True):
+                for table, places, factors in zip(way, its_slots, weighted, strict=True):
+                    table.add(places[residuals.rows], factors, block.values[:, : targets.start], dummies)
+    return scores, *(table.pieces() for way in ways for table in way)
 
 
-def _pieces(coding: Coding, block: Block, weighted: Floats, ways: Sequence[Keys]) -> Iterator[Scores]:
-    dense = np.ascontiguousarray(block.values[:, : coding.design.target_columns.start])
-    dummies = coding.sparse_features(block)
-    return (block_scores(keys, residuals, dense, dummies) for keys in ways for residuals in weighted.T)
-
-
-def _present(keys: Keys, missing: Mask, rows: Any, name: str, batch: Batch) -> Keys:
-    if missing[rows].any():
-        raise DataError(
-            f"column {name.strip('<>')!r} has missing values in {batch.origin}, so some fitted rows have no "
-            "cluster. Fill them in, or leave those rows out of the fit."
-        )
-    present: Keys = keys[rows]
-    return present
+def _require_labels(names: list[str], missing: Sequence[Mask], rows: Any, origin: str) -> None:
+    for name, absent in zip(names, missing, strict=True):
+        if absent[rows].any():
+            raise DataError(
+                f"column {name.strip('<>')!r} has missing values in {origin}, so some fitted rows have no "
+                "cluster. Fill them in, or leave those rows out of the fit."
+            )
 
 
 def _whitened(table: SpillingScores, coding: Coding, fit: LeastSquares) -> Iterator[tuple[Floats, Any]]:

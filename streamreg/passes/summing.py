@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamreg.batch import Batch
+from streamreg.block import Block
 from streamreg.design.categories import MOST_LEVELS, check_levels, too_many_levels
 from streamreg.design.design import Design
 from streamreg.design.encode import encode
@@ -44,14 +45,8 @@ class Summing:
         accumulators = [self._accumulator() for _ in range(self.folds)]
         for batch in batches:
             for block in encode(self.design, replace(batch, start=batch.start + self.earlier_rows)):
-                if block.folds is None:
-                    accumulators[0].add(block)
-                else:
-                    for fold, accumulator in enumerate(accumulators):
-                        rows = block.take(np.flatnonzero(block.folds == fold))
-                        if fold == 0 and block.dropped:
-                            rows.kept = np.arange(len(rows) + block.dropped) < len(rows)
-                        accumulator.add(rows)
+                for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
+                    accumulator.add(rows)
                 self._limit_levels(accumulators[0].level_counts(), batch.origin)
         return tuple(accumulator.total() for accumulator in accumulators)
 
@@ -71,6 +66,21 @@ class Summing:
         for name, count in counts.items():
             if count > MOST_LEVELS:
                 raise too_many_levels(self.design.categories[name], count, origin)
+
+
+def _by_fold(block: Block, size: int) -> Iterator[Block]:
+    """Few calls, as threads queue for the GIL after each; and one fold at a time, so that it is summed from cache."""
+    folds, block.folds = block.folds, None
+    if folds is None:
+        yield block
+        return
+    order = folds.astype(np.int8, copy=False).argsort(kind="stable")
+    ends = folds.searchsorted(np.arange(size + 1, dtype=folds.dtype), sorter=order).tolist()
+    for fold in range(size):
+        rows = block.take(order[ends[fold] : ends[fold + 1]])
+        if fold == 0 and block.dropped:  # one fold has to count them
+            rows.kept = np.arange(len(rows) + block.dropped) < len(rows)
+        yield rows
 
 
 def require_rows(rows: int, dropped: int, weight: float, origin: object) -> None:

@@ -10,6 +10,7 @@ from streamreg.plots.figure import BLUE, GREY, RED, literal, panels
 
 _TAIL = 0.0005  # the share of rows at each end that the axes may leave out
 _BANDS = 30
+_MOST_DOTS = 2000
 
 
 def plot_residuals(counts: Floats, sums: Floats, fitted: Floats, residual: Floats, target: str, weighted: bool) -> Any:
@@ -21,23 +22,11 @@ def plot_residuals(counts: Floats, sums: Floats, fitted: Floats, residual: Float
     figure.suptitle(f"Residuals of {literal(target)}: {rows:,} rows")
 
     xs, ys = _occupied(by_fit), _occupied(by_residual)
-    density = counts / np.outer(np.diff(fitted), np.diff(residual))
-    shown = np.ma.masked_equal(density[xs[:-1]][:, ys[:-1]], 0).T
-    low, high = shown.min(), shown.max()
-    scatter.pcolormesh(
-        fitted[xs],
-        residual[ys],
-        shown,
-        norm="log",
-        vmin=low**1.2 / high**0.2 / 2,
-        vmax=high,
-        cmap="Blues",
-        rasterized=True,
-    )
+    _draw_rows(scatter, counts[xs[:-1]][:, ys[:-1]], fitted[xs], residual[ys])
     scatter.axhline(0, color="black", linewidth=0.6)
     centres, means, squares = _banded(by_fit, [by_fit * (fitted[1:] + fitted[:-1]) / 2, *sums], xs)
     scatter.plot(centres, means, color=RED, label="Mean")
-    scatter.set(title="Residuals against fitted values (log density)", xlabel="Fitted value", ylabel=label)
+    scatter.set(title="Residuals against fitted values", xlabel="Fitted value", ylabel=label)
     scatter.legend(frameon=False)
 
     spread.plot(centres, np.sqrt(squares), color=BLUE, marker="o", markersize=3)
@@ -64,6 +53,18 @@ def plot_residuals(counts: Floats, sums: Floats, fitted: Floats, residual: Float
         histogram.legend(frameon=False)
         quantiles.plot(normal, mean + deviation * normal, color=RED, linewidth=1)
     return figure
+
+
+def _draw_rows(axis: Any, counts: Floats, across: Floats, up: Floats) -> None:
+    """A dot for each occupied cell while rows are few, and otherwise their density on a log scale."""
+    if counts.sum() <= _MOST_DOTS:
+        i, j = counts.nonzero()
+        axis.scatter((across[i] + across[i + 1]) / 2, (up[j] + up[j + 1]) / 2, 9 * counts[i, j], BLUE, alpha=0.6, lw=0)
+        return
+    density = np.ma.masked_equal(counts / np.outer(np.diff(across), np.diff(up)), 0).T
+    low, high = density.min(), density.max()
+    palest = low * (low / high) ** 0.2 / 2  # below the least, so that a lone row is not white
+    axis.pcolormesh(across, up, density, norm="log", vmin=palest, vmax=high, cmap="Blues", rasterized=True)
 
 
 def _occupied(counts: Floats) -> Ints:

@@ -179,7 +179,7 @@ def adaptive(
 def add_to_rows(table: Floats, rows: Ints, factors: Floats, values: Floats) -> None:
     """Add each dense row of `values`, times its factor, to the given row of `table`."""
     for i in range(len(rows)):
-        _fetch_ahead_of(table, rows, _index(i))
+        _fetch_ahead(table, rows, _index(i))
         row, factor = table[_index(rows[i])], factors[i]
         for j in range(len(row)):
             row[j] += factor * values[i, j]
