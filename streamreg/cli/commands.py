@@ -50,7 +50,7 @@ def watch(arguments: Namespace) -> None:
                         _look(data, arguments, said)
                         time.sleep(arguments.interval)
             except sr.ClusterError as error:
-                _say_once([f"{error} Trying again."], said)
+                _say_once([f"{str(error).partition('. ')[0]}. Trying again."], said)
                 time.sleep(arguments.interval)
     except KeyboardInterrupt:
         return

@@ -22,7 +22,8 @@ def connected(arguments: Namespace) -> Iterator[None]:
         if arguments.workers or arguments.scheduler:
             from distributed import Client
 
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what we report
+            for handler in logging.getLogger("distributed").handlers:
+                handler.setLevel(logging.CRITICAL)  # it logs tracebacks for what we report
             if arguments.workers:
                 stack.enter_context(Client(stack.enter_context(_local_cluster(arguments.workers))))
             else:

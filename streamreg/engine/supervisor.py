@@ -81,8 +81,8 @@ class Supervisor:
     def _lost(self, how: str) -> ClusterError:
         where = f" at {self.client.scheduler.address}" if self.client.scheduler else ""
         return ClusterError(
-            f"the connection to the scheduler{where} {how}. Run the same fit again when it is back: "
-            "with a checkpoint, it carries on from the finished work."
+            f"the connection to the scheduler{where} {how}. When it is back, a fit with a checkpoint "
+            "can be run again, and carries on from the finished work."
         )
 
     def look(self) -> Workers:
