@@ -20,6 +20,7 @@ from benchmarks.object_store import BUCKET, KEY, SECRET, Proxy, s3_server, stora
 from streamreg import filesystem, remote
 from streamreg.sources.formats import parquet
 from streamreg.store import atomic
+from streamreg.store.modelfile import read_model
 from tests.support import assert_close, frame_fit, make_frame
 
 READERS = {"parquet": sr.read_parquet, "zarr": sr.read_zarr, "csv": sr.read_csv, "csv.gz": sr.read_csv}
@@ -170,7 +171,7 @@ def test_on_a_cluster_and_with_credentials_nowhere(s3, format, client, tmp_path)
     with pytest.raises(sr.DataError, match="infinite") as caught:
         model.partial_fit()
     model.save(tmp_path / "model")
-    saved = [sr.store.modelfile.read_model(tmp_path / name, None) for name in ("model", "checkpoint")]
+    saved = [read_model(tmp_path / name, None) for name in ("model", "checkpoint")]
     logs = client.get_worker_logs(), client.get_scheduler_logs()
     shown = repr([source, vars(source), vars(model), dict(lazy.dask), saved, logs, pickle.dumps(model)])
     shown += "".join(traceback.format_exception(caught.value))

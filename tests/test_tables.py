@@ -16,6 +16,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streamreg as sr
+from streamreg.batch import Field, Request
+from streamreg.engine.scan import plan
+from streamreg.sources.resolve import open_data
+from streamreg.values import as_numbers
 from tests.support import assert_close, frame_fit, make_frame, record_reads, write_parts
 
 pytestmark = pytest.mark.filterwarnings(
@@ -29,7 +33,7 @@ def fit(source, **options):
 
 def values(source, column):
     """The numbers that a model sees in a column."""
-    like = sr.sources.resolve.open_data(source).source.schema()[column].kind
+    like = open_data(source).source.schema()[column].kind
     x = pd.to_datetime([0, 1], unit="s") if like == "time" else [0, 1]
     identity = sr.LinearRegression(missing="drop").fit(pd.DataFrame({column: x, "<target>": [0, 1]}), "<target>")
     identity.coef_, identity.intercept_ = np.ones(1), 0.0
@@ -73,7 +77,7 @@ def test_pruned_files_and_row_groups_are_not_read(tmp_path, monkeypatch):
     source = sr.read_parquet(tmp_path, filters=[("day", ">", date(2026, 3, 1)), ("id", ">=", 150)])
     assert_close(fit(source, features=["a", "b", "c"]), frame_fit(frame[150:]))
     assert [rows for _, rows in reads] == [50]
-    assert [part.first for part in sr.engine.scan.plan(source, sr.batch.Request(source.schema()))] == [3]
+    assert [part.first for part in plan(source, Request(source.schema()))] == [3]
 
 
 _EAST = timezone(timedelta(hours=5))
@@ -118,8 +122,8 @@ def test_filters_keep_the_rows_that_python_would(tmp_path_factory, name, data):
     path = put(
         tmp_path_factory.mktemp("f") / "p.parquet", columns, row_group_size=data.draw(st.sampled_from([1, 3, 10]))
     )
-    source, request = sr.read_parquet(path, [("x", sign, value)]), sr.batch.Request({"row": sr.batch.Field("number")})
-    batches = (batch for part in sr.engine.scan.plan(source, request) for batch in part.batches(request))
+    source, request = sr.read_parquet(path, [("x", sign, value)]), Request({"row": Field("number")})
+    batches = (batch for part in plan(source, request) for batch in part.batches(request))
     found = [row for batch in batches for row in batch.columns["row"].to_pylist()]
     assert found == [i for i, x in enumerate(column) if x is not None and x == x and OPERATORS[sign](x, value)]
 
@@ -175,10 +179,10 @@ def test_every_numeric_column_of_the_reference_files(reference):
         if not names:
             continue
         expected = _by_another_reader(path, names)
-        request = sr.batch.Request({name: source.schema()[name] for name in names})
-        batches = [batch for part in sr.engine.scan.plan(source, request) for batch in part.batches(request)]
+        request = Request({name: source.schema()[name] for name in names})
+        batches = [batch for part in plan(source, request) for batch in part.batches(request)]
         for name, column in zip(names, expected, strict=True):
-            found = [x for batch in batches for x in sr.values.as_numbers(batch.columns[name]).to_pylist()]
+            found = [x for batch in batches for x in as_numbers(batch.columns[name]).to_pylist()]
             np.testing.assert_array_equal(np.array(found, float), np.array(column, float), f"{path.name} {name}")
             checked += 1
     assert checked > 150
