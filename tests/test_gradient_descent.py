@@ -130,7 +130,7 @@ def test_any_number_of_steps_costs_one_pass_and_updates_are_exact(tmp_path, monk
 @pytest.mark.parametrize("rate", [0.05, 1e300])
 def test_divergence_is_an_error_that_leaves_the_model_as_it_was(model, rate):
     frame = make_frame()
-    model.set_params(learning_rate=1e-4, tol=None).fit(frame, "y")
+    model.set_params(learning_rate=1e-4, tol=None, max_iter=min(model.max_iter, 50)).fit(frame, "y")
     before = parameters(model)
     model.set_params(learning_rate=rate, tol=1e-4)
     with pytest.raises(sr.DivergenceError, match='learning_rate="auto"'):
@@ -186,3 +186,25 @@ def test_bad_parameters_are_refused_before_any_reading(model, message):
 def test_a_start_of_the_wrong_shape_is_refused(make):
     with pytest.raises(sr.DataError, match=r"shape \(3,\)"):
         make().fit(make_frame(), "y", coef_init=[1, 2])
+
+
+@each_method
+def test_nearly_dependent_columns_are_told_apart(make):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1e7, 1, (2000, 3))
+    y = X @ [1, 2, 3] + rng.normal(size=2000)
+    assert_close(make(fit_intercept=False).fit(X, y), exact_fit(X, y, intercept=False), 1e-5)
+
+
+@each_method
+def test_columns_that_differ_by_float32_rounding_alone_are_dependent(make):
+    a = np.random.default_rng(0).normal(size=2000)
+    X = (np.column_stack([a, 3 * a]) + 100).astype(np.float32)
+    y = 10 * a + np.sin(np.arange(2000))
+    assert_close(make().fit(X, y).coef_, np.polyfit(a, y, 1)[0] * np.array([0.1, 0.3]), 1e-5)
+
+
+@each_method
+def test_a_model_with_no_features_is_the_mean(make):
+    frame = make_frame()
+    assert_close(make(formula="y ~ 1").fit(frame), [frame["y"].mean()])

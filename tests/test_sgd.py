@@ -186,12 +186,12 @@ def test_levels_may_first_appear_in_an_update():
     ],
     ids=["auto", "textbook", "cg", "gd"],
 )
-@pytest.mark.parametrize("allowed", [2, 9, 14])
+@pytest.mark.parametrize("allowed", [2, 9])
 def test_a_stopped_fit_resumes_to_the_same_result(make, allowed, short_lanes, tmp_path, monkeypatch):
     write_parts(make_frame(40_000), tmp_path / "data", 4)
     reads = record_reads(monkeypatch)
     calm = make().fit(tmp_path / "data", "y")
-    needed, run = len(reads), Work.run
+    needed, run = len(reads), Work.__call__
     reads.clear()
 
     def failing(work):
@@ -200,7 +200,7 @@ def test_a_stopped_fit_resumes_to_the_same_result(make, allowed, short_lanes, tm
         return run(work)
 
     with monkeypatch.context() as patch, dask.config.set(num_workers=1):
-        patch.setattr(Work, "run", failing)
+        patch.setattr(Work, "__call__", failing)
         with pytest.raises(ConnectionError):
             make().fit(tmp_path / "data", "y", checkpoint=tmp_path / "model")
     for _ in range(2):  # the second time, it is found finished

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse as sp
 
@@ -12,8 +12,6 @@ from streamreg.solvers.products import Multiplier, Product, Query
 from streamreg.solvers.rows import Rows
 from streamreg.solvers.schedule import Schedule
 from streamreg.solvers.sketch import NARROW, Survey, sketch_gram
-
-seeded = settings(max_examples=40, deadline=None, derandomize=True)
 
 
 def blocks(x, y, weights=None, size=50, dense=None):
@@ -58,7 +56,6 @@ def nearest_minimiser(x, y, weights, penalty, start, intercept=True):
     return start + np.linalg.lstsq(stacked, wanted - stacked @ start, rcond=1e-10)[0]
 
 
-@seeded
 @given(
     st.integers(0, 999),
     st.sampled_from([6, NARROW + 5]),
@@ -86,7 +83,6 @@ def test_a_sketched_covariance_is_close_and_misses_no_rare_row():
     assert ratios.max() < 1.15
 
 
-@seeded
 @given(
     st.integers(0, 999),
     st.integers(2, 60),
@@ -133,7 +129,6 @@ def test_wide_uneven_columns_take_few_passes_and_keep_the_minimum_norm(collinear
     assert passes < (70 if collinear else 40)
 
 
-@seeded
 @given(
     st.integers(0, 999),
     st.sampled_from([1, 3, 64, 100, 1000]),

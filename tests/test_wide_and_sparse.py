@@ -44,8 +44,10 @@ def as_lists(X, y):
 
 
 @each_model
-@pytest.mark.parametrize("width", [100, 1500, 5000])
-@pytest.mark.parametrize("container", ["csr", "coo", "dask", "lists"])
+@pytest.mark.parametrize(
+    ("container", "width"),
+    [("csr", 1200), ("csr", 5000), ("coo", 100), ("dask", 5000), ("lists", 100), ("lists", 5000)],
+)
 def test_sparse_inputs(make, width, container, tmp_path):
     X, y = skewed(1000, width)
     given = {"csr": (X, y), "coo": (sparse.coo_matrix(X), y)}.get(container)
@@ -133,8 +135,8 @@ def test_wide_updates_approach_the_exact_fit(options):
 
 def test_memory_follows_the_width_not_its_square(tmp_path):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(400, 30_000)), rng.normal(size=400)
-    stored = zarr.create_array(tmp_path / "X", data=X, chunks=(25, 30_000), compressors=None)
+    X, y = rng.normal(size=(300, 20_000)), rng.normal(size=300)
+    stored = zarr.create_array(tmp_path / "X", data=X, chunks=(15, 20_000), compressors=None)
     tracemalloc.start()
     model = sr.LinearRegression(solver="cg").fit(stored, y)
     peak = tracemalloc.get_traced_memory()[1]

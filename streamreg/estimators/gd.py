@@ -115,7 +115,7 @@ class GDRegressor(WideModel):
 
     def _solve(self, equations: NormalEquations, coding: Coding, moments: Moments) -> Solved:
         coef, intercept = self._start.checked(coding)
-        objective = objective_of(equations, float(self.alpha), coding.intercept)
+        objective = objective_of(equations, float(self.alpha), coding.intercept, precise=self._schedule() is None)
         reached = self._descend(objective, coef.T, intercept, moments.n_samples, Journal())
         reached.warn_if_short(self)
         return Solved(reached.coef.T.copy(), reached.intercept, reached.results())

@@ -42,7 +42,9 @@ class RowReader:
             whole = self.coding.sparse_features(block)
             parts = whole.data, self._places[whole.indices] - split, whole.indptr
             matrix = sparse.csr_array(parts, shape=(len(block), layout.size - split))
-        return Rows(dense, matrix, block.values[:, layout.targets], block.weights)
+        return Rows(
+            dense, matrix, block.values[:, layout.targets], block.weights, None, block.precision[layout.columns]
+        )
 
     def inward(self, coef: Floats) -> Floats:
         """Coefficients as a model holds them (targets × features), as the solvers do (features × targets)."""

@@ -11,7 +11,7 @@ from streamreg.solvers.preconditioner import Preconditioner, column_scaling, whi
 from streamreg.solvers.rows import COMPILED_BELOW, Rows, spread, visiting_order
 from streamreg.solvers.sketch import NARROW, Sketch, Survey, about_mean, sketch_gram
 
-_WHITENED = 256  # up to this many features, a lane whitens its steps from rows of its own
+_WHITENED = 512  # up to this many features, a lane whitens its steps from rows of its own
 _ROWS_TO_WHITEN = 16  # for each feature
 _SCALED_BATCH = 256
 _SPARSE_RUN = 128  # short rows are shuffled in runs, or fetching them would cost more than learning them
@@ -124,7 +124,7 @@ class NarrowLane:
         self._usual_loss = 0.0
         self._whitening: Preconditioner | None = None
         self._compiled = None
-        if epoch.batch_size is not None and epoch.batch_size < COMPILED_BELOW:
+        if len(self._coef) and epoch.batch_size is not None and epoch.batch_size < COMPILED_BELOW:
             self._compiled = WideLane(epoch, rng, scaled=True)
 
     def add(self, block: Rows) -> None:
@@ -155,7 +155,7 @@ class NarrowLane:
         if rows.width <= _WHITENED and surprised:
             self._whitening = self._whiten(rows, part)
         precondition = self._whitening or column_scaling(part.variance, self._epoch.penalty)
-        for _ in range(min(_MOST_SWEEPS, 1 + len(rows) // rows.width) if surprised else 1):
+        for _ in range(min(_MOST_SWEEPS, 1 + 4 * len(rows) // (1 + rows.width)) if surprised else 1):
             residuals = self._sweep(rows, residuals, precondition)
             before, loss = loss, rows.squares(residuals).sum() / part.weight
             if loss > 0.9 * before:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from streamreg.block import Floats, Mask
-from streamreg.solvers.preconditioner import Preconditioner, column_scaling, whitening
+from streamreg.solvers.preconditioner import Preconditioner, column_scaling, further_root, in_noise_units, whitening
 from streamreg.solvers.products import Product
 from streamreg.solvers.sketch import Sketch
 
@@ -17,6 +17,7 @@ Measure: TypeAlias = Callable[[Floats, int], Product]
 _PERFECT_FIT = 1e-10  # a loss below this share of the first counts as that share, or `tol` would never be met
 _ROUNDING = 1e-27  # the share of the first loss that rounding leaves in the squared gradient
 _FLAT = 1e-14  # a direction with less curvature, for the size of its parts, is in the null space
+_STALE = 1e-8  # once the loss has fallen to this share, added-up gradients are too rounded to trust
 _UNEVEN = 100.0  # variances this far apart are worth scaling
 _PROBE_TOL = 1e-5
 _PROBE_LEFT = 1e-6
@@ -32,8 +33,10 @@ class Objective:
 
     def at(self, coef: Floats, fitted: int) -> Product:
         """Half the gradient, and the loss. For columns past `fitted`, the targets count as 0."""
-        gradient, loss = self.measure(coef, fitted)
-        return Product(gradient + self.penalty * coef, loss + self.penalty * dots(coef, coef))
+        return self.penalised(coef, *self.measure(coef, fitted))
+
+    def penalised(self, coef: Floats, gradient: Floats, squares: Floats) -> Product:
+        return Product(gradient + self.penalty * coef, squares + self.penalty * dots(coef, coef))
 
     def at_start(self, coef: Floats) -> Product:
         """Like `at`, but without a pass where the sketch has the answer."""
@@ -54,7 +57,8 @@ class Search:
     direction: Floats  # the last one taken
     size: Floats  # the squared, preconditioned gradient before that step; 0 once a column can go no further
     tied: Mask  # features that share one scale
-    covering: bool = False  # whether the sketch missed a direction
+    further: Floats  # whitens the directions that the sketch took for flat, and are not
+    measured_loss: Floats  # when the gradient last came from a pass, and not from adding up its changes
 
 
 class ConjugateGradients:
@@ -76,18 +80,27 @@ class ConjugateGradients:
 
     def begin(self, rows: int, guess: Floats | None = None) -> Search:
         """Measure the start, or a better `guess`. That takes a pass, unless the start is 0."""
-        tied = np.zeros(len(self._start), bool)
         coef = self._start if guess is None else guess
-        if self._whitening is None and not self._objective.penalty:
+        tied, further = np.zeros(len(coef), bool), coef[:, :0]
+        if self._whitening is None:
             variances = self._variance[self._variance > 0]
-            if rows <= len(variances) or variances.max(initial=0) <= _UNEVEN * variances.min(initial=np.inf):
+            even = variances.max(initial=0) <= _UNEVEN * variances.min(initial=np.inf)
+            if not self._objective.penalty and (even or rows <= len(variances)):
                 tied[:] = True
-            else:
+            elif not self._objective.penalty:
                 probe = np.random.default_rng(0).standard_normal(len(coef)) * np.sqrt(self._scaling.factors)
-                return self._search_from(np.column_stack([coef, probe]), tied)
-        if guess is None:
-            return self._search_from(coef, tied, self._objective.at_start(coef))
-        return self._search_from(coef, tied)
+                return self._search_from(np.column_stack([coef, probe]), tied, further)
+        elif self._whitening.flat.size and self._whitening.root.shape[1] < rows - 1:
+            return self._begin_with_flat_directions(coef, tied, self._whitening.flat)
+        return self._search_from(coef, tied, further, self._objective.at_start(coef) if guess is None else None)
+
+    def _begin_with_flat_directions(self, coef: Floats, tied: Mask, flat: Floats) -> Search:
+        """The same pass measures the directions that the sketch could not judge."""
+        objective, fitted = self._objective, self._targets
+        basis = in_noise_units(objective.sketch, flat)
+        products, squares = objective.measure(np.hstack([coef, basis]), fitted)
+        further = further_root(basis, products[:, fitted:], objective.penalty)
+        return self._search_from(coef, tied, further, objective.penalised(coef, products[:, :fitted], squares[:fitted]))
 
     def step(self, search: Search) -> Search:
         """Go on by one pass."""
@@ -95,12 +108,15 @@ class ConjugateGradients:
         if not moving.any() and search.coef.shape[1] > self._targets:
             tied = self._dependent(search)
             coef = np.where(tied[:, None], self._start, search.coef[:, : self._targets])
-            return self._search_from(coef, tied)
-        downhill = -self._preconditioner(search)(search.gradient)
+            return replace(self._search_from(coef, tied, search.further), first_loss=search.first_loss[:-1])
+        if not moving.any() and self._is_stale(search):
+            return replace(self._search_from(search.coef, search.tied, search.further), first_loss=search.first_loss)
+        downhill = -self._precondition(search)
         size = -dots(search.gradient, downhill)
         direction = downhill + search.direction * _ratio(size, search.size, moving)
         curved, curvature = self._objective.at(direction, 0)
-        moving &= curvature > _FLAT * (self._variance @ direction**2)
+        # Whitened steps keep out of the null space by themselves, and may be as flat as the data is.
+        moving &= curvature > (self._whitening is None) * _FLAT * (self._variance @ direction**2)
         slope = dots(search.gradient, direction)
         length = _ratio(-slope, curvature, moving)
         return replace(
@@ -114,7 +130,8 @@ class ConjugateGradients:
 
     def finished(self, search: Search) -> bool:
         probing = search.coef.shape[1] > self._targets
-        return bool(self._settled(search).all() and not (probing and self._dependent(search).any()))
+        unsure = self._is_stale(search) or (probing and self._dependent(search).any())
+        return bool(self._settled(search).all() and not unsure)
 
     def coef(self, search: Search) -> Floats:
         return search.coef[:, : self._targets]
@@ -122,27 +139,30 @@ class ConjugateGradients:
     def loss(self, search: Search) -> float:
         return float(search.loss[: self._targets].sum())
 
-    def _search_from(self, coef: Floats, tied: Mask, known: Product | None = None) -> Search:
+    def _search_from(self, coef: Floats, tied: Mask, further: Floats, known: Product | None = None) -> Search:
         gradient, loss = known or self._objective.at(coef, self._targets)
         sketch = self._objective.sketch
         first_loss = loss.copy()
         first_loss[: self._targets] = np.maximum(loss[: self._targets], sketch.target_squares / sketch.weight)
-        covering = self._whitening is not None and self._whitening.misses(gradient, self._variance, loss)
-        return Search(coef, gradient, loss, first_loss, np.zeros_like(coef), np.ones_like(loss), tied, covering)
+        return Search(coef, gradient, loss, first_loss, np.zeros_like(coef), np.ones_like(loss), tied, further, loss)
 
-    def _preconditioner(self, search: Search) -> Preconditioner:
+    def _precondition(self, search: Search) -> Floats:
         if self._whitening is not None:
-            return self._whitening.covering(self._variance) if search.covering else self._whitening
+            return self._whitening(search.gradient) + search.further @ (search.further.T @ search.gradient)
         if self._cached is None or self._cached[0] is not search.tied:
             self._cached = search.tied, column_scaling(self._variance, 0.0, search.tied)
-        return self._cached[1]
+        return self._cached[1](search.gradient)
 
     def _settled(self, search: Search) -> Mask:
-        scaled = self._scaling if self._whitening is None else self._preconditioner(search)
+        scaled = self._scaling(search.gradient) if self._whitening is None else self._precondition(search)
         tol = np.full(len(search.loss), _PROBE_TOL)
         tol[: self._targets] = self._tol
-        size = dots(search.gradient, scaled(search.gradient))
+        size = dots(search.gradient, scaled)
         return small_enough(size, search.loss, search.first_loss, tol) | (search.size == 0)
+
+    def _is_stale(self, search: Search) -> bool:
+        fallen = (search.loss < _STALE * search.measured_loss) & (search.measured_loss > _STALE * search.first_loss)
+        return bool(fallen[: self._targets].any())
 
     def _dependent(self, search: Search) -> Mask:
         left: Mask = np.abs(search.coef[:, -1]) * np.sqrt(self._variance) > _PROBE_LEFT

@@ -14,35 +14,30 @@ from streamreg.solvers.schedule import Schedule
 from streamreg.solvers.sketch import NARROW, Sketch
 
 
-def objective_of(equations: NormalEquations, penalty: float, intercept: bool) -> Objective:
-    """The objective, answering from the sums what would otherwise take a pass."""
-    x, y = slice(1, 1 + equations.features), slice(1 + equations.features, None)
-    weight, mean = equations.weight, equations.totals() * (intercept / equations.weight)
-    squares = equations.centred_squares() if intercept else equations.squares()
-    gram = None
-    if len(equations.absorbed) > NARROW:  # the dummies of so large a category stay a diagonal
+def objective_of(equations: NormalEquations, penalty: float, intercept: bool, precise: bool) -> Objective:
+    """The objective, answering from the sums what would otherwise take a pass.
 
-        def times(directions: Floats) -> Floats:
-            product = equations.times(Doubled(np.vstack([-mean[1:] @ directions, directions]))).hi
-            centred: Floats = product[1:] - np.outer(mean[1:], product[0])
-            return centred
-
-        cross = times(np.eye(equations.size - 1, equations.targets, -equations.features))[: equations.features]
-    else:
-        sums = equations.dense(centred=intercept).hi
-        gram, cross = np.ascontiguousarray(sums[x, x]), sums[x, y].copy()
+    `precise` answers in double-double, which is slower, and tells nearly dependent columns apart.
+    """
+    features, targets, weight = equations.features, equations.targets, equations.weight
+    x, y = slice(features), slice(features, None)
+    mean = equations.totals()[1:] * (intercept / weight)
+    squares = (equations.centred_squares() if intercept else equations.squares())[1:]
+    # The dummies of a large category stay a diagonal.
+    sums = None if len(equations.absorbed) > NARROW else equations.dense(centred=intercept).hi[1:, 1:]
 
     def measure(coef: Floats, fitted: int) -> Product:
-        if gram is None:
-            gradient = times(np.vstack([coef, np.zeros((equations.targets, coef.shape[1]))]))[: len(coef)]
+        directions = np.vstack([coef, -np.eye(targets, coef.shape[1]) * (np.arange(coef.shape[1]) < fitted)])
+        if sums is None or precise:
+            raw = equations.times(Doubled(np.vstack([-mean @ directions, directions]))).hi
+            product = raw[1:] - np.outer(mean, raw[0])
         else:
-            gradient = gram @ coef
-        errors = dots(coef, gradient)
-        gradient[:, :fitted] -= cross[:, :fitted]
-        errors[:fitted] += squares[y][:fitted] - 2 * dots(coef[:, :fitted], cross[:, :fitted])
-        return Product(gradient / weight, np.maximum(errors, 0) / weight)
+            product = sums @ directions
+        return Product(product[x] / weight, np.maximum(dots(directions, product), 0) / weight)
 
-    return Objective(Sketch(weight, mean[x], mean[y], squares[x], squares[y], cross, gram), penalty, measure)
+    cross = -weight * measure(np.zeros((features, targets)), targets).gradient
+    gram, precision = None if sums is None else sums[x, x], equations.precision[1:][x]
+    return Objective(Sketch(weight, mean[x], mean[y], squares[x], squares[y], cross, gram, precision), penalty, measure)
 
 
 @dataclass(frozen=True)

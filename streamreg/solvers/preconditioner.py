@@ -4,17 +4,19 @@ Gradient steps reach the minimum-norm solution because they stay in the span of 
 that span to itself, so preconditioned steps do too.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from streamreg.block import Floats, Ints, Mask
+from streamreg.block import Floats, Mask
 from streamreg.solvers.rows import spread
 from streamreg.solvers.sketch import Sketch
 
-_DEPENDENT = 1e-12  # a feature with less of its variance unexplained follows from the others
-_MISSED = 1e-14  # a share of the loss beyond what rounding, even to float32, leaves in a null direction
+# Shares of a feature's variance that the others leave unexplained:
+_FLAT = 1e-12  # below this, a sketch cannot tell it from 0
+_NEVER_FLAT = 1e-4
+_DEPENDENT = 1e-20  # below this, neither can a pass over the rows
 _ROUNDING = 1e-11  # a smaller part in a dependency, in standard deviations, is none
 
 
@@ -29,45 +31,15 @@ class Diagonal:
 
 
 @dataclass(frozen=True)
-class NullSpace:
-    """The directions in which the sketched rows do not move, by whichever orthonormal basis is smaller."""
-
-    basis: Floats
-    within: Mask | None = None  # if given, the basis is of the rows, and this is what it leaves of those features
-
-    def part(self, vectors: Floats) -> Floats:
-        along: Floats = self.basis @ (self.basis.T @ vectors)
-        return along if self.within is None else vectors * self.within[:, None] - along
-
-    def shares(self) -> Floats:
-        """How much of each feature lies in it."""
-        along: Floats = (self.basis**2).sum(axis=1)
-        return along if self.within is None else np.maximum(self.within - along, 0)
-
-
-@dataclass(frozen=True)
 class Whitening:
-    """The pseudo-inverse root·rootᵀ, and a plain step of `null_rate` in the directions that it leaves out."""
+    """The pseudo-inverse root·rootᵀ, and the directions that it leaves out as too flat to judge."""
 
     root: Floats
-    null_space: NullSpace
-    null_rate: float = 0.0
+    flat: Floats
 
     def __call__(self, gradient: Floats) -> Floats:
         direction: Floats = np.dot(self.root, np.dot(self.root.T, gradient))
-        if self.null_rate:
-            direction += self.null_rate * self.null_space.part(gradient)
         return direction
-
-    def misses(self, gradient: Floats, variance: Floats, loss: Floats) -> bool:
-        """Whether the gradient shows that the data moves in a direction left out."""
-        unexplained = (self.null_space.part(gradient) ** 2).sum(axis=0)
-        return bool((unexplained > _MISSED * (variance @ self.null_space.shares()) * loss).any())
-
-    def covering(self, variance: Floats) -> "Whitening":
-        """Step in the directions left out too."""
-        shares = self.null_space.shares()
-        return replace(self, null_rate=shares.sum() / (variance @ shares))
 
 
 Preconditioner = Diagonal | Whitening
@@ -90,31 +62,56 @@ def whitening(sketch: Sketch, penalty: float) -> Whitening:
     live = np.flatnonzero(scale)
     width = len(scale)
     if not len(live):
-        return Whitening(np.zeros((width, 0)), NullSpace(np.zeros((width, 0))))
+        return Whitening(np.zeros((width, 0)), np.zeros((width, 0)))
     unit = varying[live] / (scale[live] * np.sqrt(sketch.weight))
     matrix = sketch.gram[np.ix_(live, live)]
     matrix *= unit
     matrix *= unit[:, None]
     np.fill_diagonal(matrix, 1)
-    factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=_DEPENDENT, overwrite_a=True)
+    flat_below = np.clip(10 * (sketch.rounding[live] * varying[live] / scale[live] ** 2).max(), _FLAT, _NEVER_FLAT)
+    factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=flat_below, overwrite_a=True)
     order = live[pivots - 1]
     inverse = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
     root = np.zeros((width, rank))
     root[order[:rank]] = inverse / scale[order[:rank], None]
-    if rank == len(live):
-        return Whitening(root, NullSpace(np.zeros((width, 0))))
-    if 2 * rank < len(live):
-        rows = np.triu(factor[:rank]).T * scale[order, None]
-        null_space = NullSpace(_orthonormal(rows, order, width), scale > 0)
-    else:
-        parts = np.vstack([-inverse @ factor[:rank, rank:], np.eye(len(live) - rank)])
-        parts[np.abs(parts) < _ROUNDING] = 0
-        null_space = NullSpace(_orthonormal(parts / scale[order, None], order, width))
-    return Whitening(root - null_space.part(root), null_space)
+    parts = np.vstack([-inverse @ factor[:rank, rank:], np.eye(len(live) - rank)])
+    parts[np.abs(parts) < _ROUNDING] = 0
+    flat = spread(parts / scale[order, None], order, width)
+    if 2 * rank >= len(live):
+        return Whitening(_without(root, flat), flat)
+    rows = _orthonormal(spread(np.triu(factor[:rank]).T * scale[order, None], order, width))  # the smaller basis
+    return Whitening(rows @ (rows.T @ root), flat)
 
 
-def _orthonormal(vectors: Floats, features: Ints, width: int) -> Floats:
+def in_noise_units(sketch: Sketch, directions: Floats) -> Floats:
+    """A basis of those directions, along each of which rounding alone gives a variance of 1."""
+    noise = np.sqrt(sketch.rounding + _DEPENDENT * sketch.variance)
+    varying = sketch.varying
+    basis: Floats = np.linalg.qr(noise[varying, None] * directions[varying])[0] / noise[varying, None]
+    return spread(basis, np.flatnonzero(varying), len(noise))
+
+
+def further_root(basis: Floats, covariance: Floats, penalty: float) -> Floats:
+    """Whiten the real ones among some flat directions, given the covariance times their `in_noise_units`.
+
+    They are real where columns are only nearly dependent, or where rare rows cancelled in the sketch.
+    """
+    variances, mixes = np.linalg.eigh(basis.T @ covariance)
+    real = variances > max(1, _FLAT * variances.max())
+    root = _without(basis @ mixes[:, real], basis @ mixes[:, ~real]) if real.any() else basis[:, :0]
+    whitened: Floats = root / np.sqrt(variances[real] + penalty * (root**2).sum(axis=0))
+    return whitened
+
+
+def _without(vectors: Floats, directions: Floats) -> Floats:
+    """What is left of the vectors at right angles to the directions, in the user's units."""
+    if not directions.size:
+        return vectors
+    basis = _orthonormal(directions)
+    return vectors - basis @ (basis.T @ vectors)
+
+
+def _orthonormal(vectors: Floats) -> Floats:
     # Householder QR copes with rows of very different sizes when the largest come first.
     by_size = np.argsort(-np.abs(vectors).max(axis=1))
-    basis = qr(vectors[by_size], mode="economic", pivoting=True, check_finite=False)[0]
-    return spread(basis, features[by_size], width)
+    return spread(qr(vectors[by_size], mode="economic", pivoting=True, check_finite=False)[0], by_size, len(vectors))

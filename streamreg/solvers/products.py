@@ -9,6 +9,8 @@ from streamreg.block import Floats
 from streamreg.solvers.rows import Rows
 from streamreg.solvers.sketch import NARROW
 
+_MOST_RESIDUALS = 1 << 22
+
 
 class Product(NamedTuple):
     """For residuals r = X·coef − y, the weighted sums or means of x·r and of r², by column of `coef`."""
@@ -45,6 +47,10 @@ class Multiplier:
 
     def add(self, rows: Rows) -> None:
         query = self._query
+        if len(rows) * len(self._columns) > _MOST_RESIDUALS and len(rows) > 1:
+            for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
+                self.add(rows.take(half))
+            return
         in_place = rows.sparse is not None and rows.width > NARROW
         plain = replace(rows, sparse=None) if in_place else rows
         plain = plain.about(query.mean[: plain.width], query.target_mean)

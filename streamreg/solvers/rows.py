@@ -23,6 +23,7 @@ class Rows:
     targets: Floats  # rows × targets
     weights: Floats | None = None
     offset: Floats | None = None
+    precision: Floats | None = None  # for each dense feature, the relative spacing of its stored type
 
     def __len__(self) -> int:
         return len(self.targets)

@@ -31,6 +31,7 @@ class Sketch:
     target_squares: Floats
     cross: Floats  # features × targets
     gram: Floats | None
+    precision: Floats  # the relative spacing of the types that the first so many features were stored in
 
     @property
     def variance(self) -> Floats:
@@ -39,6 +40,13 @@ class Sketch:
     @property
     def varying(self) -> Mask:
         return self.squares > self.weight * (_CONSTANT * self.mean) ** 2
+
+    @property
+    def rounding(self) -> Floats:
+        """The variance of each feature that its storage accounts for."""
+        precision = np.pad(self.precision, (0, len(self.mean) - len(self.precision)))
+        rounding: Floats = (2 * np.maximum(precision, np.finfo(float).eps)) ** 2 * (self.variance + self.mean**2)
+        return rounding
 
     def intercept(self, coef: Floats) -> Floats:
         """The best intercept for the given slopes."""
@@ -70,6 +78,7 @@ class Sketch:
             self.target_squares + other.target_squares + self.weight * share * target_gap**2,
             self.cross + other.cross + np.outer(pull, target_gap),
             gram,
+            np.maximum(self.precision, other.precision),
         )
 
 
@@ -106,7 +115,8 @@ class Survey:
             gram = None
             squares = rows.squares(rows.dense if rows.offset is None else rows.dense - rows.offset)
         cross = np.zeros((len(mean), len(target_mean)))
-        return rows, Sketch(rows.weight, mean, target_mean, squares, rows.squares(rows.targets), cross, gram)
+        precision = np.zeros(rows.split) if rows.precision is None else rows.precision
+        return rows, Sketch(rows.weight, mean, target_mean, squares, rows.squares(rows.targets), cross, gram, precision)
 
     def include(self, part: Sketch) -> None:
         self._sketch = part if self._sketch is None else self._sketch + part
