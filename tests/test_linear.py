@@ -36,7 +36,7 @@ def test_several_targets_each_with_its_penalty(intercept):
     frame = make_frame().assign(w=np.arange(200) % 4)
     X, y = frame[["a", "b"]], frame[["y", "c"]]
     ours = sr.Ridge([1, 50], fit_intercept=intercept).fit(frame, ["y", "c"], "w")
-    theirs = linear_model.Ridge([1, 50], fit_intercept=intercept).fit(X, y, frame["w"])
+    theirs = linear_model.Ridge(np.array([1, 50]), fit_intercept=intercept).fit(X, y, frame["w"])
     assert_close(ours.coef_, theirs.coef_)
     assert_close(ours.predict(frame), theirs.predict(X))
     assert ours.score(frame, sample_weight="w") == pytest.approx(theirs.score(X, y, frame["w"]))
