@@ -44,8 +44,12 @@ def calm(data):
 @pytest.fixture(scope="module")
 def expendable(calm):
     options = {"threads_per_worker": 1, "memory_limit": "1GB", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    # Imported before a worker joins, or on a busy machine the import would pass for a hang.
-    with LocalCluster(n_workers=2, preload=["streamreg.passes.counting", "streamreg.passes.epochs"], **options) as cluster:
+    # On a busy machine, these imports would pass for a hang, and a slow restart for a lost worker.
+    preload = ["streamreg.passes.counting", "streamreg.passes.epochs"]
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10 minutes"}),
+        LocalCluster(n_workers=2, preload=preload, **options) as cluster,
+    ):
         yield cluster
 
 
@@ -53,7 +57,7 @@ def expendable(calm):
 def client(expendable):
     expendable.scale(2)
     with Client(expendable) as connected:
-        connected.wait_for_workers(2)
+        connected.wait_for_workers(2, timeout=120)
         yield connected
 
 
@@ -116,7 +120,7 @@ def test_workers_of_1_gb_fit_more_than_they_could_hold(kind, expendable, tmp_pat
     model = MODELS[kind]().set_params(max_iter=1)
     expected = model.fit(tmp_path, "y")
     with Client(expendable) as client:
-        client.wait_for_workers(2)
+        client.wait_for_workers(2, timeout=120)
         client.register_plugin(Fault(tmp_path / ".log"))
         before = client.run(_peak)
         assert_same(MODELS[kind]().set_params(max_iter=1).fit(tmp_path, "y"), expected)

@@ -18,6 +18,8 @@ def connected(arguments: Namespace) -> Iterator[None]:
     settings: dict[str, Any] = {"streamreg.progress": False} if arguments.quiet else {}
     if arguments.wait:
         settings["streamreg.worker-timeout"] = arguments.wait
+    if arguments.workers:  # or dask gives up on a worker that takes 15 s to restart
+        settings["distributed.deploy.lost-worker-timeout"] = "10 minutes"
     with dask.config.set(settings), ExitStack() as stack:
         if arguments.workers or arguments.scheduler:
             from distributed import Client
