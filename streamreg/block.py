@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import count, repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -81,8 +82,8 @@ class Effect(NamedTuple):
         stride = 1
         for factor, levels in zip(self.factors, self.levels, strict=True):
             codes, labels = categories[factor]
-            index = {label: i * stride for i, label in enumerate(levels)}
-            cell = cell + np.array([index.get(label, -self.size - 1) for label in labels], np.intp)[codes]
+            index = dict(zip(levels, count(0, stride)))
+            cell = cell + np.fromiter(map(index.get, labels, repeat(-self.size - 1)), np.intp, len(labels))[codes]
             stride *= len(levels)
         return np.where(cell < 0, -1, cell + self.first)
 

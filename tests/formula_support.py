@@ -1,5 +1,6 @@
 """A mixed table, and statsmodels' formula fits as the oracle."""
 
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -42,6 +43,15 @@ def assert_same_terms(model, expected, tolerance=1e-9):
     assert sorted(actual.index) == sorted(expected.index)
     floor = tolerance * 1e-3 * expected.abs().max()
     np.testing.assert_allclose(actual[expected.index], expected, rtol=tolerance, atol=floor)
+
+
+def peak_bytes(job):
+    """A job's result, and the most memory that Python and numpy held for it."""
+    tracemalloc.start()
+    try:
+        return job(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def write_cut(frame, folder, seed, files=5):

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import patsy
@@ -7,7 +5,7 @@ import pytest
 
 import streamreg as sr
 from streamreg.moments import levels
-from tests.formula_support import assert_same_terms, mixed_frame, named, oracle, write_cut
+from tests.formula_support import assert_same_terms, mixed_frame, named, oracle, peak_bytes, write_cut
 from tests.support import assert_close, exact_fit, record_reads, write_parts
 
 FRAME = mixed_frame()
@@ -115,12 +113,7 @@ def test_fifty_thousand_levels_cost_counts_and_sums():
     shop = rng.integers(50_000, size=300_000)
     frame = pd.DataFrame({"shop": shop, "x": rng.normal(size=len(shop)) + shop % 7})
     frame["y"] = 2 * frame.x + shop % 11 + rng.normal(size=len(shop))
-    tracemalloc.start()
-    try:
-        model = fit("y ~ x + C(shop)", frame)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    model, peak = peak_bytes(lambda: fit("y ~ x + C(shop)", frame))
     means = frame.groupby("shop").transform("mean")
     slope = np.polyfit(frame.x - means.x, frame.y - means.y, 1)[0]
     assert model.coef_[0] == pytest.approx(slope, rel=1e-11)

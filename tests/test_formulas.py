@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamreg as sr
-from tests.formula_support import assert_same_terms, mixed_frame, named, oracle, write_cut
+from tests.formula_support import assert_same_terms, mixed_frame, named, oracle, peak_bytes, write_cut
 from tests.support import assert_close, exact_fit
 
 FRAME = mixed_frame()
@@ -111,6 +111,12 @@ def test_without_a_left_side_y_is_the_target(formula, y):
     assert_same_terms(fit(formula, FRAME, y), oracle("y ~ x*g", FRAME).params)
 
 
+@pytest.mark.parametrize("method", ["partial_fit", "score"])
+def test_raw_values_never_stand_in_for_a_transformed_target(method):
+    with pytest.raises(sr.DataError, match="Leave y out"):
+        getattr(fit("np.log(y) ~ x"), method)(FRAME, FRAME.y)
+
+
 @pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
 def test_the_columns_of_an_array_are_x0_and_x1(container):
     X = container(FRAME[["x", "z", "k"]].to_numpy())
@@ -188,6 +194,14 @@ def test_every_estimator_takes_a_formula_and_saves_it(tmp_path, name, options, t
     assert model.intercept_ == 0
     assert sorted(model.terms_) == sorted(expected.params.index)
     assert_close(model.predict(FRAME.head(50)), expected.fittedvalues[:50], tolerance)
+
+
+def test_computed_columns_take_memory_for_a_block_and_not_for_a_row_group(tmp_path):
+    x = np.random.default_rng(0).random(400_000)
+    pd.DataFrame({"x": x, "y": x**2}).to_parquet(tmp_path / "one.parquet")
+    model, peak = peak_bytes(lambda: fit("y ~ bs(x, df=40)", tmp_path))
+    assert_close(model.predict(pd.DataFrame({"x": [0.5]})), [0.25])
+    assert peak < 40 * x.nbytes / 2
 
 
 def test_on_a_cluster(client, tmp_path):

@@ -45,7 +45,7 @@ def test_they_are_statsmodels_on_sorted_files(tmp_path, formula):
 
 
 @pytest.mark.parametrize(
-    "terms", ["poly(x, 3)*h", "poly(np.exp(x), degree=8)", "poly(z + 1e3, 4)", "poly(z, 2, raw=True)"]
+    "terms", ["poly(x, 3)*h", "poly(np.exp(x), degree=8)", "poly(z + 1000000, 4)", "poly(z, 2, raw=True)"]
 )
 def test_poly_is_formulaics(tmp_path, terms):
     X = pd.DataFrame(formulaic.model_matrix(terms, FRAME))

@@ -41,6 +41,8 @@ def encode_levels(variable: Variable, column: Column, origin: str) -> Codes:
 def _labels(values: pa.Array) -> list[Label]:
     """Labels that are equal whenever the values are, however each file stored them."""
     kind = values.type
+    if kind in (pa.string(), pa.large_string()) or pa.types.is_integer(kind):
+        return list(values.to_pylist() if values.null_count else values.to_numpy(zero_copy_only=False).tolist())
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         moments = values.cast(pa.timestamp("us", getattr(kind, "tz", None)), safe=False).cast(pa.timestamp("us"))
         return [moment and moment.isoformat(" ").removesuffix(" 00:00:00") for moment in moments.to_pylist()]

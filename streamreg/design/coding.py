@@ -105,7 +105,7 @@ class Coding:
     def names(self) -> list[str]:
         """The name of each coefficient, as statsmodels spells it."""
         names = []
-        titles = {name: variable.title or name for name, variable in self.design.categories.items()}
+        titles = {name: variable.title or name for name, variable in self.design.variables.items()}
         for term, levels in self._coded():
             dummies = [
                 [f"{titles[name]}[{'T.' * (name in term.reduced)}{level}]" for level in its_levels]
@@ -113,15 +113,17 @@ class Coding:
             ]
             for numeric, cell in product(self.design.slot_labels(term.numeric), product(*dummies[::-1])):
                 parts = dict(zip((*term.numeric, *term.factors), (*numeric, *cell[::-1]), strict=True))
-                names.append(":".join(parts[name] for name in term.variables))
+                names.append(":".join(titles[n] if parts[n] == n else parts[n] for n in term.variables))
         return names + (self.design.sparse.labels() if self.design.sparse else [])
 
     def unseen(self, block: Block, origin: str, allowed: bool = False) -> Mask | None:
         """The rows with a level that the fit did not see. Unless they are `allowed`, they are an error."""
         rows = None
         for name, (codes, labels) in block.categories.items():
+            if self._known[name].issuperset(labels):
+                continue
             new = np.array([label not in self._known[name] for label in labels], bool)
-            if new.any() and (mask := new[codes]).any():
+            if (mask := new[codes]).any():
                 if not allowed:
                     raise DataError(
                         f"column {name!r} has the level {some(labels[code] for code in np.unique(codes[mask]))} in "

@@ -41,7 +41,9 @@ def narrowed(whole: Design, features: Any, formula: str | None, y: Any, missing:
         schema=whole.schema,
         variables={v.name: v for v in found.values()},
         terms=tuple(tuple(found[name].name for name in term) for term in design.terms),
-        targets=tuple(_as_held(target, [*whole.targets, *whole.variables.values()]) for target in design.targets),
+        targets=tuple(
+            replace(_as_held(t, [*whole.targets, *whole.variables.values()]), title=None) for t in design.targets
+        ),
     )
 
 
@@ -56,7 +58,7 @@ def _as_held(wanted: Variable, held: list[Variable]) -> Variable:
             declared = variable.declared or wanted.declared
             return replace(variable, title=wanted.name, declared=declared, baseline=chosen.baseline, order=chosen.order)
         if not (variable.categorical or wanted.categorical):
-            return variable
+            return variable if variable.width else replace(variable, title=wanted.name)
     # A boolean column is a category in a formula, and a number among features.
     if same := [v for v in alike if v.name == wanted.name]:
         return same[0]

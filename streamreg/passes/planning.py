@@ -6,6 +6,7 @@ from itertools import islice
 from streamreg.batch import Request
 from streamreg.design.choice import Options, adapted, choose_design, with_targets
 from streamreg.design.design import Design
+from streamreg.design.formulas.computed import Computed
 from streamreg.design.table import Table
 from streamreg.errors import DataError, some
 from streamreg.passes.freezing import frozen
@@ -48,6 +49,10 @@ def design_for_rows(design: Design, data: Data, owner: str) -> Design:
         return adapted(design, table._replace(targets=names[0], weight=weight), owner)
     if data.weight is None and design.weight != WEIGHT and design.weight in table.schema:
         table = table._replace(weight=design.weight)
+    if any(isinstance(target, Computed) for target in design.targets):
+        raise DataError(
+            f"the model's formula computes its target, {some(design.target_labels())}, from X. Leave y out."
+        )
     changed = with_targets(design, table)
     before, after = design.target_labels(), changed.target_labels()
     by_name = TARGET not in (design.targets[0].name, changed.targets[0].name)
