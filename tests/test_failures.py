@@ -182,7 +182,7 @@ def test_a_full_disk_spares_the_earlier_model(data, calm, tmp_path):
 
 
 @both
-def test_one_corrupt_file_among_thousands_keeps_the_finished_work(kind, expendable, tmp_path):
+def test_one_corrupt_file_among_thousands_is_named_and_the_rerun_finishes(kind, expendable, tmp_path):
     data, files = tmp_path / "data", 2000
     good = write_parts(make_frame(30), tmp_path / "originals", 1, write_page_checksum=True)[0]
     data.mkdir()
@@ -206,4 +206,5 @@ def test_one_corrupt_file_among_thousands_keeps_the_finished_work(kind, expendab
         assert_same(resumed, model().fit(data, "y"))
     afresh = len(rerun.readers) - reread
     assert resumed.n_samples_seen_ == 30 * files
-    assert reread < afresh - len(first.readers) // 2
+    if kind == "exact":  # SGD deals all the files into its lanes, so a changed one starts it over
+        assert reread < afresh - len(first.readers) // 2

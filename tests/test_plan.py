@@ -32,8 +32,8 @@ def test_a_plan_comes_from_metadata(estimator, solver, columns, tmp_path, monkey
 
 def test_the_tasks_are_those_of_the_fit(tmp_path, monkeypatch):
     write_parts(make_frame(1000), tmp_path, 100)
-    made, original = [], Work.run
-    monkeypatch.setattr(Work, "run", lambda work, *inputs: made.append(work) or original(work, *inputs))
+    made, original = [], Work._batches
+    monkeypatch.setattr(Work, "_batches", lambda work, *inputs: made.append(work) or original(work, *inputs))
     sr.LinearRegression().fit(tmp_path, "y")
     assert sr.plan(tmp_path, "y").tasks == len(made)
 

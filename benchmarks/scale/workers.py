@@ -76,13 +76,9 @@ def _fixed_costs(
     step = -(-len(partitions) // MOST_SEGMENTS)
     groups = [partitions[i : i + step] for i in range(0, len(partitions), step)]
     scheduler, client = spent(
-        partial(scan.scan_groups, groups, request, lambda batches: tally, lambda *_: None, _first)
+        partial(scan.scan_groups, groups, request, lambda batches: tally, lambda *_: None, lambda a, b: a)
     )
     return scheduler / len(partitions), client / len(partitions), sum(planning) / files, len(pickle.dumps(tally))
-
-
-def _first(a: Any, b: Any) -> Any:
-    return a
 
 
 def _project(costs: Costs) -> None:
