@@ -13,6 +13,9 @@ Ints: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 Label: TypeAlias = Any  # a str, int, float or bool
 
+# Sums of squares of numbers in this range, times weights, stay far inside what double-double can hold.
+LARGEST, SMALLEST = 1e90, 1e-90
+
 
 class Codes(NamedTuple):
     """A category column: row i has the level `labels[codes[i]]`. Some labels may go unused."""

@@ -2,6 +2,7 @@ import dask.array as da
 import numcodecs
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import zarr
 
@@ -158,3 +159,22 @@ def test_wrong_columns(options, y, words):
     frame = make_frame(4).assign(text=list("abab"), mixed=pd.Series([1, "a", 2, "b"], dtype=object))
     with pytest.raises(sr.DataError, match=words):
         sr.LinearRegression(**options).fit(frame, y)
+
+
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "1 missing"), (np.inf, "infinite"), (-1e200, "overflow")])
+@pytest.mark.parametrize("column", ["b", "y"])
+def test_a_bad_value_deep_in_a_large_input(column, value, words):
+    frame = make_frame(100_000)
+    frame.loc[90_000, column] = value
+    with pytest.raises(sr.DataError, match=f"'{column}' has .*{words}"):
+        sr.LinearRegression().fit(frame, "y")
+
+
+def test_nulls_and_nan_are_dropped_together_from_a_large_input():
+    frame = make_frame(100_000)
+    frame.loc[50_000::7, "a"] = frame.loc[70_000::11, "y"] = np.nan
+    table = pa.table({name: pa.array(frame[name], from_pandas=name == "a") for name in frame})[1:]
+    model = sr.LinearRegression(missing="drop").fit(table, "y")
+    assert_close(model, frame_fit(frame[1:].dropna()))
+    assert model.n_samples_dropped_ == frame.isna().any(axis=1).sum()
+    np.testing.assert_array_equal(np.isnan(model.predict(table)), frame["a"][1:].isna())

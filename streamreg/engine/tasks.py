@@ -15,7 +15,7 @@ R = TypeVar("R")
 Fold: TypeAlias = Callable[[Iterator[Batch]], R]
 
 FAN_IN = 8
-_LEAST_BYTES, _MOST_BYTES = 4 << 20, 512 << 20
+_LEAST_BYTES, _AMPLE_BYTES, _MOST_BYTES = 4 << 20, 64 << 20, 512 << 20
 _MOST_GRAPH_BYTES = 32 << 20  # the inputs of a task on a dask collection are all in memory at once
 _WIDE_ROW_BYTES = 8 * 400
 _FILE_BYTES = 256 << 10  # opening a partition takes about as long as decoding this much
@@ -27,7 +27,8 @@ def cost(partition: Partition) -> int:
 
 def task_bytes(total: int, threads: int, least: int = 0) -> int:
     """Several tasks for each thread, so that they end together, but none so small that it is all overhead."""
-    return max(least, _LEAST_BYTES, min(_MOST_BYTES, total // (8 * threads)))
+    each = min(8, max(1, total // (threads * _AMPLE_BYTES)))
+    return max(least, _LEAST_BYTES, min(_MOST_BYTES, total // (each * threads)))
 
 
 def pack(partitions: Sequence[Partition], size: int, least: int = 0) -> list[list[Partition]]:

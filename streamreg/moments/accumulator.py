@@ -26,6 +26,18 @@ class Accumulator:
     def level_counts(self) -> dict[str, int]:
         return self._levels.level_counts() if self._levels else {}
 
+    def add_if_finite(self, block: Block) -> bool:
+        """Count a block that may hold NaN or infinities, if its own sums show that it does not.
+
+        That spares a pass over it. False means that nothing was counted: screen the block, then `add` it.
+        """
+        if self._levels or block.weights is not None or not self._gram.add_to_run(block.values, None):
+            return False
+        self._dropped += block.dropped
+        self._rows += len(block)
+        np.maximum(self._precision, block.precision, out=self._precision)
+        return True
+
     def add(self, block: Block) -> None:
         self._dropped += block.dropped
         self._rows += len(block)

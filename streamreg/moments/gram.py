@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from streamreg.block import Floats
+from streamreg.block import LARGEST, Floats
 from streamreg.moments.basis import Basis
 from streamreg.moments.doubled import Doubled, exact_gram, exact_product, power_of_two_above, unshifted
 
 _SMALL = 1 << 15  # values; below this, exact products cost less than choosing a basis
+_LEAST_ROWS = 256  # fewer wait for more
 _BLOCKS_IN_FLOAT = 32  # blocks added in float64 before their sum moves to double-double
 _GROWTH = 8  # of any column's sum of squares, after which the conditioning is checked again
 _CAREFUL_BLOCKS = 8  # blocks on the careful path before a basis is tried again
@@ -33,8 +34,12 @@ class GramAccumulator:
         """Count these rows. The arrays are kept or written to, so they must be the caller's own."""
         self._waiting.append((values, weights))
         self._waiting_rows += len(values)
-        if self._waiting_rows >= (256 if self._run else self._enough_rows):
+        if self._waiting_rows >= (_LEAST_ROWS if self._run else self._enough_rows):
             self._add_waiting()
+
+    def add_to_run(self, values: Floats, weights: Floats | None) -> bool:
+        """Count these rows now, if a run is under way and takes them. It takes none whose sums are not finite."""
+        return self._run is not None and len(values) >= _LEAST_ROWS and self._run.add(values, weights)
 
     def total(self) -> Doubled:
         while self._waiting:
@@ -83,10 +88,13 @@ class _Run:
 
     def add(self, values: Floats, weights: Floats | None) -> bool:
         """Count the rows, unless the basis does not suit the total with them."""
-        gram = self._basis.gram(values, weights)
+        with np.errstate(all="ignore"):
+            gram = self._basis.gram(values, weights)
         squares = self._squares + gram.diagonal()
         # More rows never weaken a direction, so the conditioning worsens no faster than the diagonal grows.
-        if (squares > self._check_above).any():
+        if not (squares <= self._check_above).all():
+            if not squares.max() < LARGEST**2:
+                return False
             total = gram + self._recent + (self._settled.hi if self._settled else 0)
             if not self._basis.suits(total):
                 return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from streamreg.batch import Batch
 from streamreg.block import Block
 from streamreg.design.categories import MOST_LEVELS, check_levels, too_many_levels
 from streamreg.design.design import Design
-from streamreg.design.encode import encode
+from streamreg.design.encode import unscreened
 from streamreg.errors import DataError
 from streamreg.moments.accumulator import Accumulator, ForgettingAccumulator
 from streamreg.moments.normal import require_memory, solving_bytes
@@ -43,9 +44,15 @@ class Summing:
 
     def __call__(self, batches: Iterator[Batch]) -> Tally:
         accumulators = [self._accumulator() for _ in range(self.folds)]
+        first: Any = accumulators[0]
+        hopeful = isinstance(first, Accumulator) and self.folds == 1
         for batch in batches:
-            for block in encode(self.design, replace(batch, start=batch.start + self.earlier_rows)):
-                for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
+            for block, screen in unscreened(self.design, replace(batch, start=batch.start + self.earlier_rows)):
+                if hopeful and first.add_if_finite(block):
+                    continue
+                screened = screen(block)
+                hopeful &= screened is block  # where there is one NaN, there are more
+                for accumulator, rows in zip(accumulators, _by_fold(screened, self.folds), strict=True):
                     accumulator.add(rows)
                 self._limit_levels(accumulators[0].level_counts(), batch.origin)
         return tuple(accumulator.total() for accumulator in accumulators)

@@ -1,0 +1,112 @@
+"""From a batch's columns to the matrix [1, numeric columns, targets] of some of its rows."""
+
+from collections.abc import Callable
+from functools import cache, partial, reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamreg.batch import Batch, Column, Tiles
+from streamreg.block import Floats, Mask
+from streamreg.design.design import Design
+from streamreg.values import as_numbers, stored_precision
+
+MOST_ROWS = 1 << 16
+
+Assemble: TypeAlias = Callable[[slice], Floats]
+
+
+def assembler(design: Design, batch: Batch) -> tuple[Assemble, Mask | None]:
+    """A function from rows to their matrix, with NaN for null; and rows that are already known to be dropped."""
+    if design.computes:  # a batch is bounded by what is stored, so computed columns are made a block at a time
+        return partial(_computed, design, batch), None
+    pieces = _pieces(design, batch)
+    holed = [i for i, piece in enumerate(pieces) if isinstance(piece, pa.Array) and piece.null_count]
+    if not holed or design.missing != "drop":
+        return _assembler(pieces), None
+    # Arrow copies a column several times faster when it need not look for nulls, and those rows go anyway.
+    complete = reduce(pc.and_, (pieces[i].is_valid() for i in holed))
+    for i in holed:
+        piece = pieces[i]
+        pieces[i] = pa.Array.from_buffers(piece.type, len(piece), [None, piece.buffers()[1]], 0, piece.offset)
+    return _assembler(pieces), ~complete.to_numpy(zero_copy_only=False)
+
+
+def _pieces(design: Design, batch: Batch) -> list[Column]:
+    numbers = {name: _numeric(v.evaluate(batch)) for name, v in design.variables.items() if not v.categorical}
+    runs = [_product([numbers[name] for name in names]) for names in design.slots if names]
+    runs += [_numeric(target.evaluate(batch)) for target in design.targets]
+    return [piece for run in runs for piece in (run if isinstance(run, Tiles) else [run])]
+
+
+def _computed(design: Design, batch: Batch, rows: slice) -> Floats:
+    return _assembler(_pieces(design, batch.sliced(rows)))(slice(0, rows.stop - rows.start))
+
+
+def _numeric(column: Column) -> Column:
+    is_run = not isinstance(column, pa.ChunkedArray | pa.Array) and (isinstance(column, Tiles) or column.ndim == 2)
+    return column if is_run else as_numbers(column)
+
+
+def as_floats(column: Column) -> Floats:
+    column = _numeric(column)
+    if isinstance(column, pa.Array):
+        column = column.to_numpy(zero_copy_only=False)
+    return np.asarray(np.hstack(column) if isinstance(column, Tiles) else _dense(column), float)
+
+
+def _product(columns: list[Column]) -> Column:
+    if len(columns) == 1:
+        return columns[0]
+    matrices = [values.reshape(len(values), -1) for values in map(as_floats, columns)]
+    with np.errstate(all="ignore"):  # reported with the block
+        product = reduce(lambda a, b: (a[:, None] * b[:, :, None]).reshape(len(a), -1), matrices)
+    return pa.array(product[:, 0]) if product.shape[1] == 1 else product
+
+
+def block_precision(design: Design, batch: Batch) -> Floats:
+    stored = {n: stored_precision(c[0] if isinstance(c, Tiles) else c) for n, c in batch.columns.items()}
+    precision = np.zeros(design.width)
+    if any(stored.values()):
+        for names, slot in design.slots.items():
+            inputs = [name for variable in names for name in design.variables[variable].inputs]
+            precision[slot.start : slot.stop] = max((stored[name] for name in inputs), default=0)
+    return precision
+
+
+@cache
+def _ones() -> pa.Array:
+    return pa.array(np.ones(MOST_ROWS))
+
+
+def _assembler(pieces: list[Column]) -> Assemble:
+    """A function from a block's rows to their matrix [1, pieces]."""
+    if pieces and all(isinstance(piece, pa.Array) for piece in pieces):
+        return partial(_from_arrow, pa.RecordBatch.from_arrays(pieces, [""] * len(pieces)))
+    return partial(_from_numpy, pieces)
+
+
+def _from_arrow(table: pa.RecordBatch, rows: slice) -> Floats:
+    # One call that frees the GIL, in place of one for each column, at each of which threads would queue.
+    table = table[rows].add_column(0, "", _ones()[: rows.stop - rows.start])
+    values: Floats = table.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    return values
+
+
+def _from_numpy(pieces: list[Column], rows: slice) -> Floats:
+    parts = [_dense(piece[rows]) for piece in pieces]
+    by_row = any(part.shape[1] >= 16 and part.strides[1] < part.strides[0] for part in parts)
+    values = np.empty((rows.stop - rows.start, 1 + sum(p.shape[1] for p in parts)), order="C" if by_row else "F")
+    values[:, 0], start = 1, 1
+    for part in parts:
+        values[:, start : start + part.shape[1]] = part
+        start += part.shape[1]
+    return values
+
+
+def _dense(piece: Column) -> Any:
+    if isinstance(piece, pa.Array):
+        return piece.to_numpy(zero_copy_only=False)[:, None]
+    return piece if isinstance(piece, np.ndarray) else piece.toarray()
