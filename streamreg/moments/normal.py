@@ -159,7 +159,7 @@ def normal_equations(sums: Sums, layout: Layout) -> NormalEquations:
     require_memory(
         solving_bytes(len(kept), len(absorbed)),
         size,
-        "Only the largest category is held as counts: merge rare levels of the others, or drop interactions.",
+        'Only the largest category is held as counts: use solver="cg", merge rare levels, or drop interactions.',
     )
     row = np.empty(size, np.intp)
     row[np.concatenate([kept, absorbed])] = np.arange(size)
