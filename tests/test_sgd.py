@@ -211,6 +211,24 @@ def test_a_stopped_fit_resumes_to_the_same_result(make, allowed, short_lanes, tm
     np.testing.assert_array_equal(parameters(sr.load(tmp_path / "model")), parameters(calm))
 
 
+def test_repairing_a_file_keeps_the_work_on_the_others(short_lanes, tmp_path, monkeypatch):
+    frame = make_frame(40_000)
+    paths = write_parts(frame, tmp_path / "data", 8)
+    reads = record_reads(monkeypatch)
+    with dask.config.set(num_workers=1):
+        calm = sr.SGDRegressor(max_iter=1, tol=None).fit(tmp_path / "data", "y")
+        last = next(path for path in paths if reads[-1][0].endswith(path.name))
+        sound = pd.read_parquet(last)
+        sound.assign(a=np.inf).to_parquet(last)
+        with pytest.raises(sr.DataError, match=last.name):
+            sr.SGDRegressor(max_iter=1, tol=None).fit(tmp_path / "data", "y", checkpoint=tmp_path / "model")
+    sound.to_parquet(last)
+    reads.clear()
+    resumed = sr.SGDRegressor(max_iter=1, tol=None).fit(tmp_path / "data", "y", checkpoint=tmp_path / "model")
+    np.testing.assert_array_equal(parameters(resumed), parameters(calm))
+    assert len(reads) < 8
+
+
 def test_a_checkpoint_of_other_files_or_settings_is_not_resumed(tmp_path):
     frame = make_frame(300)
     write_parts(frame[:200], tmp_path / "data")

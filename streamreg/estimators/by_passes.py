@@ -1,5 +1,6 @@
 """What a model that keeps no sums needs in their place: a ledger, a checkpoint and a way to start over."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from streamreg.passes.predicting import Predictor
 from streamreg.sources.resolve import Data
 from streamreg.sources.stored import digest
 from streamreg.store.history import History
-from streamreg.store.journal import Journal
+from streamreg.store.journal import Journal, in_first_pass
 from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import Path
 
@@ -24,20 +25,26 @@ from streamreg.store.modelfile import Path
 class PassesModel(LinearModel):
     _provenance: Provenance
     _call: dict[str, Any] | None = None  # the arguments of a checkpointed fit
-    _subject: str | None = None  # its files and its start, until the model moves on
+    _subject: dict[str, str] | None = None  # its files and its start, until the model moves on
 
     def _fit_resumably(
         self, data: Data, lot: Lot, start: Start, path: Path | None, fit: Callable[[Journal], None]
     ) -> None:
-        """Fit with a journal that resumes the checkpoint at `path`. If files have changed since, it starts over."""
+        """Fit with a journal that resumes the checkpoint at `path`.
+
+        If files have changed since, only lanes of the first pass that did not read them are kept.
+        """
         if path is None:
             fit(Journal())
             self._call = None
             return
-        subject = digest(sorted((name, entry.version) for name, entry in lot.read.items()), start.digest())
+        setting = digest(json.dumps(lot.design.state(), default=lambda value: value.tolist()), start.digest())
+        subject = {"setting": setting, "files": digest(lot.marks)}
         with Checkpoint(path, self._identity(), data, self._revisions) as checkpoint:
             saved = checkpoint.saved_state() or {}
-            saved = saved if saved.get("subject") == subject else {}
+            if saved.get("subject") != subject:
+                lanes_hold = "journal" in saved and saved["subject"]["setting"] == setting
+                saved = saved if lanes_hold and in_first_pass(saved["journal"]) else {}
             if "fit" in saved:
                 finished = self._from_state(saved, self._revisions, lot.provenance.credentials)
                 self._adopt(finished._predictor, finished._results, finished._history)
@@ -80,6 +87,6 @@ class PassesModel(LinearModel):
         return {"provenance": self._provenance.state(), "call": self._call, "subject": self._subject}
 
     def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
-        vars(self).pop("moments_", None)
+        self.__dict__.pop("moments_", None)
         self._provenance = Provenance.from_state(state["provenance"], credentials)
         self._call, self._subject = state["call"], state["subject"]

@@ -103,7 +103,8 @@ def run(solver: Solver[S], begin: Callable[[], Course], max_iter: int, journal: 
 
 
 def require_number(name: str, value: Any, least: float = 0, whole: bool = False, also: str = "") -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral if whole else Real) or not least <= value < np.inf:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not is_number or not least <= value < np.inf:
         kind = f"a whole number from {least}" if whole else "a positive number" if least else "a number from 0"
         raise ValueError(f"{name} must be {also and f'{also} or '}{kind}, not {value!r}.")
 

@@ -79,7 +79,7 @@ class WideModel(SumsModel, PassesModel):
         reached.require_finite(lot.origin)
         reached.warn_if_short(self)
         self._arrive(reached, lanes.reader, lot, (swept.rows, swept.dropped), history or History())
-        vars(self).pop("moments_", None)
+        self.__dict__.pop("moments_", None)
 
     @property
     def _has_no_sums(self) -> bool:

@@ -57,21 +57,23 @@ class Rule:
         seed, intercept = (self.seed, number), lanes.reader.coding.intercept
         groups = self._deal(lanes, seed)
         shared: Any
+        count = lanes.count(groups)
         if self.schedule is None:
-            settings = self.penalty, intercept, self.batch_size, self.shuffle, bool(self.average)
-            shared = adaptive.Epoch(knowledge, *settings, lanes.planned, lanes.count(groups))
+            average, planned = bool(self.average), lanes.planned
+            shared = adaptive.Epoch(
+                knowledge, self.penalty, intercept, self.batch_size, self.shuffle, average, planned, count
+            )
             swept = lanes.sweep(partial(adaptive.lane, shared), groups, seed, before)
         else:
-            size = self.batch_size or _PLAIN_BATCH
+            size, schedule = self.batch_size or _PLAIN_BATCH, replace(self.schedule, pace=knowledge.pace)
             unaveraged = (self.average - 1) // size if self.average else None
-            settings = self.penalty, intercept, size, self.shuffle, unaveraged  # type: ignore[assignment]
-            schedule = replace(self.schedule, pace=knowledge.pace)
-            shared = textbook.Epoch(knowledge, schedule, *settings, lanes.count(groups))
+            shared = textbook.Epoch(knowledge, schedule, self.penalty, intercept, size, self.shuffle, unaveraged, count)
             swept = lanes.sweep(partial(textbook.Lane, shared), groups, seed, before)
         if swept.result is None:
             return Passed(knowledge, np.nan, swept)
         conclude: Any = adaptive.conclude if self.schedule is None else textbook.conclude
-        return Passed(*conclude(shared, swept.result), replace(swept, result=None))
+        knowledge, loss = conclude(shared, swept.result)
+        return Passed(knowledge, loss, replace(swept, result=None))
 
     def _deal(self, lanes: Lanes, seed: tuple[int, int]) -> list[list[Partition]]:
         rng = np.random.default_rng(seed) if self.shuffle else None

@@ -4,6 +4,7 @@ Lanes and the order of merging follow from the data alone, so any number of work
 """
 
 import operator
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from streamreg.solvers.products import Multiplier, Product, Query
 from streamreg.solvers.rows import Rows
 from streamreg.solvers.sketch import NARROW, Sketch, Survey
 from streamreg.sources.base import GraphPartition, Partition
+from streamreg.sources.stored import digest
 from streamreg.store.journal import Journal
 
 _MOST_GROUPS = 64  # of lanes; their results come back here, to be checkpointed
@@ -98,6 +100,7 @@ class Lanes:
     reader: RowReader
     origin: object
     journal: Journal
+    marks: Sequence[str] = ()
     _rows: int | None = field(default=None, init=False)
 
     @property
@@ -127,15 +130,18 @@ class Lanes:
     ) -> Swept:
         """One pass, less the lanes that the journal already has."""
         groups, journal = self.deal() if groups is None else groups, self.journal
-        left = [index for index in range(len(groups)) if index not in journal.lanes]
-        scan_groups(
-            [groups[index] for index in left],
-            self.request,
-            _Lane(self.reader, start, seed, before),
-            lambda position, swept: journal.lane_done(left[position], swept),
-            least_bytes=self._longest,
-        )
-        swept = sum((journal.lanes[index] for index in range(len(groups))), Swept())
+        keys = self._keys(groups)
+        left = [index for index, key in enumerate(keys) if key not in journal.lanes]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # it is the model, which has to travel
+            scan_groups(
+                [groups[index] for index in left],
+                self.request,
+                _Lane(self.reader, start, seed, before),
+                lambda position, swept: journal.lane_done(keys[left[position]], swept),
+                least_bytes=self._longest,
+            )
+        swept = sum((journal.lanes[key] for key in keys), Swept())
         if self._rows not in (None, swept.rows):
             raise DataError(
                 f"{self.origin} had {self._rows:,} rows in one pass and {swept.rows:,} in the next. "
@@ -157,6 +163,11 @@ class Lanes:
             return Product(gradient / sketch.weight, squares / sketch.weight)
 
         return measure
+
+    def _keys(self, groups: Sequence[Sequence[Partition]]) -> list[str]:
+        """Names under which the work of a group is found again, even if a file of another has been repaired."""
+        marks, whole = dict(zip(map(id, self.partitions), self.marks, strict=False)), (self.planned, len(groups))
+        return [digest(index, whole, [marks.get(id(part)) for part in group]) for index, group in enumerate(groups)]
 
     @property
     def _result_bytes(self) -> int:

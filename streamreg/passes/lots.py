@@ -49,6 +49,7 @@ class Lot(NamedTuple):
     sources: Sequence[Source]
     provenance: Provenance
     read: Ledger
+    marks: Sequence[str] = ()  # for each partition of a file, what tells its content from any other
 
     @classmethod
     def new_in(
@@ -73,7 +74,8 @@ class Lot(NamedTuple):
             known.loose,
         )
         partitions = [part for new in found.new.values() for part in new.parts]
-        return cls(partitions, design, request, sources, provenance, read)
+        marks = [f"{name} {new.entry.version} {i}" for name, new in found.new.items() for i in range(len(new.parts))]
+        return cls(partitions, design, request, sources, provenance, read, marks)
 
     @property
     def origin(self) -> Source:
@@ -93,7 +95,7 @@ class Lot(NamedTuple):
             yield self
 
     def lanes(self, coding: Coding, journal: Journal) -> Lanes:
-        return Lanes(self.partitions, self.request, RowReader(self.design, coding), self.origin, journal)
+        return Lanes(self.partitions, self.request, RowReader(self.design, coding), self.origin, journal, self.marks)
 
     def first_lanes(self, fit_intercept: bool, journal: Journal) -> Lanes:
         """The lanes of a fit from scratch. Finding the levels of categories takes a pass."""

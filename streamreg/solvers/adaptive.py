@@ -225,10 +225,12 @@ class WideLane:
         self._prior = epoch.penalty * (expected + (before.weight if before else 0))
         run = 1 if epoch.batch_size or rows.split else _SPARSE_RUN
         order = visiting_order(len(rows), self._rng if epoch.shuffle else None, run)
-        matrix = rows.compressed(self._origin)
-        rule = epoch.batch_size or 1, self._prior, self._scaled, epoch.intercept
+        starts, columns, values = rows.compressed(self._origin)
         for targets, table, scalars in zip(rows.targets.T, self._tables, self._scalars, strict=True):
-            self.error += kernels.adaptive(*matrix, targets.copy(), rows.shares, order, *rule, table, scalars)
+            self.error += kernels.adaptive(
+                starts, columns, values, targets.copy(), rows.shares, order,
+                epoch.batch_size or 1, self._prior, self._scaled, epoch.intercept, table, scalars,
+            )  # fmt: skip
 
     def total(self) -> Outcome | None:
         if (targets := self._targets.total()) is None or self._origin is None:

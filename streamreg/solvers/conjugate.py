@@ -158,7 +158,8 @@ class ConjugateGradients:
         tol = np.full(len(search.loss), _PROBE_TOL)
         tol[: self._targets] = self._tol
         size = dots(search.gradient, scaled)
-        return small_enough(size, search.loss, search.first_loss, tol) | (search.size == 0)
+        settled: Mask = small_enough(size, search.loss, search.first_loss, tol) | (search.size == 0)
+        return settled
 
     def _is_stale(self, search: Search) -> bool:
         fallen = (search.loss < _STALE * search.measured_loss) & (search.measured_loss > _STALE * search.first_loss)

@@ -1,6 +1,7 @@
 """Row-by-row loops over CSR matrices, compiled by numba. Import this only when one is about to run.
 
-Each costs the non-zeros of its rows, whatever the number of features. Sparse indices are checked on reading.
+Each costs the non-zeros of its rows, whatever the number of features.
+As in scipy, column numbers are trusted: sources check those that they read from files.
 """
 
 from collections.abc import Callable

@@ -224,12 +224,11 @@ class _CompiledSteps(_Steps):
     def _run(self, rows: Rows, order: Ints) -> None:
         from streamreg.solvers import kernels
 
-        epoch, matrix = self._epoch, rows.compressed()
-        rule = (
-            epoch.batch_size,
-            *self._advance(-(-len(order) // epoch.batch_size)),
-            epoch.penalty,
-            epoch.intercept,
-        )
+        epoch, size = self._epoch, self._epoch.batch_size
+        starts, columns, values = rows.compressed()
+        rates, skipped = self._advance(-(-len(order) // size))
         for targets, table, scalars in zip(rows.targets.T, self._tables, self._scalars, strict=True):
-            self.error += kernels.textbook(*matrix, targets.copy(), rows.shares, order, *rule, table, scalars)
+            self.error += kernels.textbook(
+                starts, columns, values, targets.copy(), rows.shares, order,
+                size, rates, skipped, epoch.penalty, epoch.intercept, table, scalars,
+            )  # fmt: skip

@@ -21,7 +21,7 @@ def flattened(value: Any) -> Any:
     """Records as dictionaries of arrays and numbers."""
     if _name(type(value)) not in _RECORDS:
         return value
-    fields = value._asdict() if isinstance(value, tuple) else vars(value)
+    fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
     return {"record": _name(type(value)), "fields": {name: flattened(field) for name, field in fields.items()}}
 
 
@@ -29,6 +29,11 @@ def restored(value: Any) -> Any:
     if not (isinstance(value, dict) and value.keys() == {"record", "fields"}):
         return value
     return _RECORDS[value["record"]](**{name: restored(field) for name, field in value["fields"].items()})
+
+
+def in_first_pass(saved: dict[str, Any]) -> bool:
+    """Whether a saved journal holds nothing that depends on all the rows."""
+    return all(name == "seed" or value == {} for name, value in saved["entries"].items())
 
 
 class Journal:
@@ -40,9 +45,9 @@ class Journal:
     def __init__(
         self, saved: dict[str, Any] | None = None, offer: Callable[[Callable[[], Any]], None] | None = None
     ) -> None:
-        saved = saved or {"entries": {}, "lanes": []}
+        saved = saved or {"entries": {}, "lanes": {}}
         self._entries = {name: restored(value) for name, value in saved["entries"].items()}
-        self.lanes = {index: restored(value) for index, value in saved["lanes"]}
+        self.lanes = {key: restored(value) for key, value in saved["lanes"].items()}
         self._offer = offer
 
     def once(self, name: str, compute: Callable[[], T]) -> T:
@@ -55,8 +60,8 @@ class Journal:
         self._changed()
         return value
 
-    def lane_done(self, index: int, result: Any) -> None:
-        self.lanes[index] = result
+    def lane_done(self, key: str, result: Any) -> None:
+        self.lanes[key] = result
         self._changed()
 
     def _changed(self) -> None:
@@ -65,6 +70,6 @@ class Journal:
             self._offer(
                 lambda: {
                     "entries": {name: flattened(value) for name, value in entries.items()},
-                    "lanes": [[index, flattened(value)] for index, value in lanes.items()],
+                    "lanes": {key: flattened(value) for key, value in lanes.items()},
                 }
             )

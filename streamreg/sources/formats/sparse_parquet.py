@@ -38,7 +38,7 @@ def read_sparse(
     return SparseParquetTable(path, storage_options, filters, indices=indices, values=values, width=int(width))
 
 
-class _Unit(ParquetTable.unit_type):  # type: ignore[misc,name-defined]
+class _Unit(ParquetTable.unit_type):  # type: ignore[misc,valid-type]
     __slots__ = ()
 
     @property
