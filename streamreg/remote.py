@@ -2,6 +2,7 @@
 
 import io
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -21,6 +22,7 @@ class RemoteFile(io.RawIOBase):
         self._requests: dict[int, Future[bytes]] = {}
         self._ahead = 0  # pieces, in a stream
         self._ends: set[int] = set()
+        self._used: Counter[int] = Counter()  # the bytes read of each piece of a stream, in whatever order
         if size <= _GAP_BYTES:
             self.will_read([(0, size)])
 
@@ -43,7 +45,7 @@ class RemoteFile(io.RawIOBase):
         step = max(1 << 20, min(_REQUEST_BYTES, share))
         self._pieces = [(at, min(at + step, stop)) for start, stop in sorted(ranges) for at in range(start, stop, step)]
         self._requests, self._ahead = {}, max(1, share // step)
-        self._ends = {stop for _, stop in ranges}
+        self._ends, self._used = {stop for _, stop in ranges}, Counter()
         for start, _ in sorted(ranges)[:at_once]:
             self._request(self._piece_at(start))
 
@@ -59,12 +61,14 @@ class RemoteFile(io.RawIOBase):
         if (index := self._piece_at(self._position)) < 0:
             return memoryview(self._fetch(self._position, self._position + most))
         for coming in range(index, index + self._ahead + 1):
-            self._request(coming)
+            if coming == index or not self._used[coming]:
+                self._request(coming)
             if self._ahead and self._pieces[coming][1] in self._ends:
                 break
         start, stop = self._pieces[index]
         data = memoryview(self._requests[index].result())[self._position - start :][:most]
-        if self._ahead and self._position + len(data) == stop:
+        self._used[index] += len(data)
+        if self._ahead and self._used[index] >= stop - start:
             del self._requests[index]
         return data
 

@@ -1,6 +1,8 @@
 """CSV as people and spreadsheets write it: the same fit as a clean file's, or an error that names the cause."""
 
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -220,6 +222,18 @@ def test_a_file_that_is_being_written_is_not_counted(write):
         assert model.n_samples_seen_ == 200
         writer.write(content[-8:-1])  # a finished file needs no last line break
     assert_close(model.partial_fit(), frame_fit(pd.concat(frames)))
+
+
+def test_a_writer_that_pauses_after_a_whole_line(write):
+    path = write(csv(make_frame()))
+    with path.open("a") as file:
+        assert fit(path).n_samples_seen_ == 200
+        pause = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+        writer = subprocess.Popen(pause, stdin=subprocess.PIPE, stdout=file)
+    os.utime(path)
+    with writer, pytest.raises(sr.DataError, match=f"process {writer.pid} has it open"):
+        fit(path)
+    assert fit(path).n_samples_seen_ == 200
 
 
 def test_rows_appended_during_or_after_a_pass_are_noticed(write, monkeypatch, tmp_path):

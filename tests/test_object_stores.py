@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 import streamreg as sr
 from benchmarks.object_store import BUCKET, KEY, SECRET, Proxy, s3_server, storage_options
 from streamreg import filesystem, remote
+from streamreg.sources.delimited import duck
 from streamreg.sources.formats import parquet
 from streamreg.store import atomic
 from streamreg.store.modelfile import read_model
@@ -196,6 +197,16 @@ def test_a_huge_row_group_is_streamed(s3, monkeypatch):
     s3.put("data/0.parquet", frame)
     assert_close(sr.LinearRegression().fit(s3.read("parquet"), "y"), lstsq(frame))
     assert sum(line.endswith(".parquet") for line in s3.proxy.requests) <= 8
+
+
+@pytest.mark.parametrize("format", ["csv", "csv.gz"])
+def test_a_csv_that_several_threads_read(s3, format, monkeypatch):
+    monkeypatch.setattr(duck, "_BUFFER_BYTES", 64 << 10)
+    frame = make_frame(40_000)
+    s3.put(f"data/0.{format}", frame)
+    s3.proxy.delay = 0.02
+    model = sr.LinearRegression().fit(frame, "y")
+    np.testing.assert_allclose(model.predict(s3.read(format)).compute(), model.predict(frame), atol=1e-12)
 
 
 @pytest.mark.parametrize("format", ["parquet", "zarr"])

@@ -8,7 +8,7 @@ from streamreg.batch import Batch, Request
 from streamreg.sources.base import Partition
 
 _MOST_PARTITIONS = 16
-_MOST_BYTES = 48 << 20
+_MOST_BYTES = 32 << 20
 
 
 def read_ahead(partitions: Sequence[Partition], request: Request) -> Iterator[Batch]:

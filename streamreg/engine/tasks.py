@@ -53,7 +53,7 @@ class Work:
         self.inputs = [key for p in partitions if isinstance(p, GraphPartition) for key in p.keys]
         self._parts = [(p.loader(), len(p.keys)) if isinstance(p, GraphPartition) else p for p in partitions]
         self._request, self._fold = request, fold
-        self._ahead = any(partition.remote for partition in partitions)
+        self.remote = self._ahead = any(partition.remote for partition in partitions)
         self.watch: Callable[[int], None] = beat  # told of each batch's rows; it may raise
 
     def __repr__(self) -> str:

@@ -13,6 +13,8 @@ from dask.system import CPU_COUNT
 from streamreg.engine.progress import Progress
 from streamreg.engine.tasks import Merge, Work, add_task, tree
 
+_WAITING_THREADS = 2  # a remote task starts by waiting for its first bytes, and others use the cores meanwhile
+
 
 def thread_count() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
@@ -41,6 +43,7 @@ def run_on_threads(
     name = f"streamreg-{uuid.uuid4().hex}"
     leaves = [[add_task(graph, name, work, work.inputs) for work in group] for group in groups]
     roots = {tree(keys, lambda inputs: add_task(graph, name, merge, inputs)): i for i, keys in enumerate(leaves)}
+    remote = any(work.remote for group in groups for work in group)
     every_leaf = {key for keys in leaves for key in keys}
 
     def after(key: Any, result: Any, *_: Any) -> None:
@@ -52,7 +55,7 @@ def run_on_threads(
         dask.threaded.get(
             graph,
             list(roots),
-            num_workers=dask.config.get("num_workers", None),
+            num_workers=dask.config.get("num_workers", None) or (CPU_COUNT + _WAITING_THREADS if remote else None),
             callbacks=[(None, None, None, after, None)],
         )
     finally:

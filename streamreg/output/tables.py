@@ -31,7 +31,7 @@ def write_table(
     source_itself = getattr(source, "_inner", source)  # without the arrays beside it
     stored = source_itself if isinstance(source_itself, StoredSource) else None
     inputs = stored.location if stored else _dask_files(source_itself)
-    with Destination(path, storage_options, overwrite, inputs, stored and stored.listing) as destination:
+    with Destination(path, storage_options, overwrite, inputs, stored.listing if stored else None) as destination:
         store, as_parquet = destination.store, destination.format == "parquet"
         writer = ParquetWriter(store, destination.staging, table, auxiliary, compress=as_parquet)
         files = scan(plan(source, request), request, writer, least_bytes=_LEAST_FILE_BYTES)

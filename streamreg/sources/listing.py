@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 from streamreg.errors import DataError, some
@@ -21,7 +21,9 @@ _NO_DATA = re.compile(
     r"|.*\.(tmp|temp|part|partial|inprogress|crdownload|_copying_)|~\$.*|thumbs\.db|(readme|licen[cs]e).*",
     re.IGNORECASE,
 )
-_NOTES = re.compile(r"\D*\.(txt|json|xml)|notes?|notice|makefile|version|changelog|manifest|done|success", re.IGNORECASE)
+_NOTES = re.compile(
+    r"\D*\.(txt|json|xml)|notes?|notice|makefile|version|changelog|manifest|done|success", re.IGNORECASE
+)
 _MOST_NOTE_BYTES = 64 << 10
 _TABLE_FOLDERS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
 _ICEBERG_FILE = re.compile(r"/metadata/[^/]*\.metadata\.json(\.gz)?$")
@@ -83,10 +85,13 @@ class Location:
         listing = Listing([], [], [], [])
         try:
             with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+                # The folders above are probed while the listing is under way.
+                above = {posixpath.dirname(path) for path in self.paths[:1] if _looks_like_folder(path)}
+                early = {probe: pool.submit(self._table_at, probe) for probe in _probes(above) if self.store.remote}
                 for part in (pool.map if self.store.remote else map)(self._list_path, self.paths):
                     for everything, some_of_it in zip(listing, part, strict=True):
                         everything.extend(some_of_it)  # type: ignore[attr-defined]
-                self._refuse_tables(listing, pool)
+                self._refuse_tables(listing, pool, early)
         except DataError:
             raise
         except Exception as error:  # each store has errors of its own
@@ -109,12 +114,14 @@ class Location:
         for match, info in matches.items():
             match = match.rstrip("/")
             if not any(is_hidden(name) for name in match[len(root) :].split("/")):
-                file = described(info) if store.remote and info["type"] == "file" else store.stat(match)
+                file = described(info) if info and info["type"] == "file" else store.stat(match)
                 found += [file] if file else store.walk(match)
                 named += [file] if file and not path.endswith("*") else []
         return Listing(sorted(named), sorted(set(found)), [root], [])
 
-    def _refuse_tables(self, listing: Listing, pool: ThreadPoolExecutor) -> None:
+    def _refuse_tables(
+        self, listing: Listing, pool: ThreadPoolExecutor, early: dict[tuple[str, str], Future[str | None]]
+    ) -> None:
         """Table formats keep superseded and deleted rows among their files."""
         for file in listing.found:
             folder, _, name = file.path.rpartition("/")
@@ -131,15 +138,15 @@ class Location:
         starts = {posixpath.dirname(root) for root in walked}
         if len(walked) < len(listing.roots):
             starts |= {re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.path) for file in listing.found}
-        probes = [(folder, name) for folder in _with_parents(starts) for name in (*_TABLE_FOLDERS, "metadata")]
-        for (folder, _), kind in zip(
-            probes, (pool.map if self.store.remote else map)(self._table_at, probes), strict=True
-        ):
-            if kind:
-                raise self._table_error(folder, kind)
+        probes = _probes(starts)
+        asked = {probe: early.get(probe) or pool.submit(self._table_at, probe) for probe in probes if self.store.remote}
+        for probe in probes:
+            if kind := asked[probe].result() if asked else self._table_at(probe):
+                raise self._table_error(probe[0], kind)
 
     def _table_at(self, probe: tuple[str, str]) -> str | None:
         try:
+            self.store.fs.info("/".join(probe))  # asked to list an absent folder, s3fs lists all of its parent
             paths = self.store.fs.ls("/".join(probe), detail=False)
         except OSError:  # absent, or above what this user may read
             return None
@@ -168,10 +175,18 @@ class Location:
         return [name for name in mine if name not in present]
 
 
+def _looks_like_folder(path: str) -> bool:
+    return not glob.has_magic(path) and posixpath.splitext(path)[1] in ("", ".zarr", ".parquet")
+
+
 def _absolute(url: str) -> str:
     path = os.path.expanduser(url.rpartition("://")[2])
     # ".." after a symbolic link does not cancel it.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
+
+
+def _probes(folders: Iterable[str]) -> list[tuple[str, str]]:
+    return [(folder, name) for folder in _with_parents(folders) for name in (*_TABLE_FOLDERS, "metadata")]
 
 
 def _with_parents(folders: Iterable[str]) -> set[str]:

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cache, lru_cache
-from threading import Lock
+from threading import Lock, get_ident
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,29 @@ _MOST_THREADS = 8
 _BUFFER_BYTES = 4 << 20
 _lock = Lock()
 _lent: dict[str, tuple[Any, int]] = {}
+
+
+class _Shared:
+    """DuckDB's threads each seek and then read, with no lock, so each needs a position of its own."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._lock = file, Lock()
+        self._positions: dict[int, int] = {}
+
+    def seek(self, position: int) -> None:
+        self._positions[get_ident()] = position
+
+    def tell(self) -> int:
+        return self._positions.get(get_ident(), self._file.tell())
+
+    def read(self, size: int) -> bytes:
+        with self._lock:
+            # With no seek before it, a read carries on from the last, whichever thread made that.
+            self._file.seek(self._positions.pop(get_ident(), self._file.tell()))
+            return bytes(self._file.read(size))
+
+    def close(self) -> None:
+        """The lender closes it."""
 
 
 class _LentFiles(AbstractFileSystem):  # type: ignore[misc]
@@ -37,7 +60,7 @@ class _LentFiles(AbstractFileSystem):  # type: ignore[misc]
 @contextmanager
 def lent(file: Any, size: int) -> Iterator[str]:
     """A path by which DuckDB reads this file."""
-    _lent[name := uuid.uuid4().hex] = file, size
+    _lent[name := uuid.uuid4().hex] = _Shared(file), size
     try:
         yield f"streamreg://{name}"
     finally:

@@ -7,13 +7,11 @@ import lzma
 import os
 import shutil
 import tempfile
-import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-import psutil
 import pyarrow as pa
 
 from streamreg.errors import DataError, some
@@ -23,7 +21,6 @@ from streamreg.sources.delimited.duck import lent
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".xz": "xz", ".zip": "zip"}
 _SAMPLE_CHARACTERS = 128 << 10
 _MOST_LINE_CHARACTERS = 4 << 20
-_QUIET_SECONDS, _RECENT_SECONDS = 0.5, 3600
 
 
 class Sample(NamedTuple):
@@ -96,24 +93,3 @@ def readable(store: Store, file: File, encoding: str, mixed_breaks: bool) -> Ite
             yield path, method
     else:
         yield file.path, method
-
-
-def refuse_unfinished(store: Store, file: File) -> None:
-    """A last line with no line break may be cut short, and would still parse. Objects appear only whole."""
-    age = time.time() - file.modified
-    if store.remote or compression(file) or not file.size or age > _RECENT_SECONDS:
-        return
-    with store.open(file) as handle:
-        if set(handle.read_at(2, max(0, file.size - 2)).rstrip(b"\0")[-1:]) <= set(b"\r\n"):
-            return
-    time.sleep(max(0, min(_QUIET_SECONDS, _QUIET_SECONDS - age)))
-    now = store.stat(file.path)
-    if now is None or now.version != file.version or _has_writer(file.target or file.path):
-        raise DataError(
-            f"{file.path} is still being written: its last line is unfinished. Try again when its writer is done."
-        )
-
-
-def _has_writer(path: str) -> bool:
-    files = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())
-    return any(file.path == path and getattr(file, "mode", "r") != "r" for file in files)

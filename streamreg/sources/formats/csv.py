@@ -18,6 +18,7 @@ from streamreg.sources.delimited.cells import NO_NUMBER, CellError, Style, as_la
 from streamreg.sources.delimited.duck import read_cells
 from streamreg.sources.delimited.layout import Layout, layout_of
 from streamreg.sources.delimited.totals import Totals
+from streamreg.sources.delimited.writers import refuse_unfinished
 from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.listing import Paths
 from streamreg.sources.stored import Survey
@@ -86,7 +87,9 @@ class _Unit(FileUnit):
         return layout_of(text.first_lines(self.reading.store, self.file, options["encoding"]), options, self.url)
 
     def survey(self, request: Request, earlier: str | None) -> Survey:
-        text.refuse_unfinished(self.reading.store, self.file)
+        # An object appears only whole, and a compressed file that is cut short does not decompress.
+        if not (self.reading.store.remote or text.compression(self.file)):
+            refuse_unfinished(self.reading.store, self.file)
         layout, parts = self.layout(), []
         if layout.has_rows:
             # Text has no types of its own: a file is read as the table's, and a value that is not is an error.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from streamreg.batch import Request, Schema
@@ -90,15 +90,20 @@ class _Unit:
 
         An append rewrites the last, partly filled chunk, so rows in it are known by value, not by file.
         """
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            each = pool.map if "://" in self.name else map
+            return f"{length}:{digest(*each(partial(self._content, length), self.members.values()))}"
+
+    def _content(self, length: int, member: _Member) -> str:
         state = hashlib.blake2b(digest_size=8)
-        for array, files, _ in self.members.values():
-            state.update(repr([file and file.version for _, end, file in files if end <= length]).encode())
-            unsettled = max(self.start, length - length % array.objects[0])
-            reader = array.reader()
-            for start in range(unsettled, self.stop, array.chunks[0]):
-                for tile in reader.stored_rows(start, min(start + array.chunks[0], self.stop)):
-                    state.update(repr(tile.tolist()).encode() if tile.dtype.kind in "OT" else tile.tobytes())
-        return f"{length}:{state.hexdigest()}"
+        array, files, _ = member
+        state.update(repr([file and file.version for _, end, file in files if end <= length]).encode())
+        unsettled = max(self.start, length - length % array.objects[0])
+        reader = array.reader()
+        for start in range(unsettled, self.stop, array.chunks[0]):
+            for tile in reader.stored_rows(start, min(start + array.chunks[0], self.stop)):
+                state.update(repr(tile.tolist()).encode() if tile.dtype.kind in "OT" else tile.tobytes())
+        return state.hexdigest()
 
 
 class ZarrTable(StoredSource):
