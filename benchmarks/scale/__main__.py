@@ -23,7 +23,8 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir(), "streamreg-benchmarks"), metavar="DIR")
     arguments = parser.parse_args()
     run, size = RUNS[arguments.run]
-    table = Table(arguments.data.resolve())
+    plain = {"compression": "none", "use_dictionary": False} if arguments.run == "terabyte" else {}
+    table = Table(arguments.data.resolve(), **plain)
     with tempfile.TemporaryDirectory(dir=arguments.data) as scratch:
         met = run(table, size * arguments.scale, Path(scratch))
     sys.exit(not met)

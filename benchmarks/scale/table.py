@@ -16,9 +16,9 @@ _TOLERANCE = 1e-10
 
 
 class Table:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, **parquet_options: Any) -> None:
         data = Data(folder, 1.0)
-        self.files = sorted(_GAUSSIAN.parquet(data, _FILES).iterdir())
+        self.files = sorted(_GAUSSIAN.parquet(data, _FILES, **parquet_options).iterdir())
         self.nbytes = sum(file.stat().st_size for file in self.files)
         self._error = distance_from(_GAUSSIAN.reference(data))
 

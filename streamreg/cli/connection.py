@@ -49,6 +49,8 @@ def _local_cluster(workers: int) -> Any:
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
+        # A terminal sends Ctrl-C to the workers too, and it is this process that must stop them.
+        preload=["import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"],
     )
 
 
