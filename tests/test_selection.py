@@ -246,6 +246,19 @@ def test_missing_groups_and_fold_numbers():
         sr.RidgeCV(groups="fold").fit(frame[:100], "y")
 
 
+def test_a_late_nan_is_dropped_from_its_fold_or_refused():
+    X, y = sparse_truth(100_000)
+    weights = np.ones(len(y))
+    weights[[60_000, 99_999]] = 0
+    expected = sr.RidgeCV([1, 1e4]).fit(X, y, weights)
+    X[60_000, 2] = y[99_999] = np.nan
+    model = sr.RidgeCV([1, 1e4], missing="drop").fit(iter([(X, y)]))
+    assert_allclose(model.mse_path_, expected.mse_path_, rtol=1e-10)
+    assert (model.n_samples_seen_, model.n_samples_dropped_) == (99_998, 2)
+    with pytest.raises(sr.DataError, match="missing value"):
+        sr.RidgeCV().fit(iter([(X, y)]))
+
+
 def test_forgetting_equals_the_weighted_fit():
     frame = as_frame(*sparse_truth()).assign(t=np.arange(240))
     weighted = sr.LassoCV(alphas=5).fit(frame[NAMES], frame["y"], 0.5 ** ((239 - frame["t"]) / 60))
@@ -257,7 +270,7 @@ def test_folds_must_be_those_of_the_sums(tmp_path):
     with pytest.raises(sr.DataError, match="sr.accumulate"):
         sr.LassoCV().fit(sr.accumulate(X, y))
     assert_close(sr.RidgeCV(cv="gcv").fit(sr.accumulate(X, y)), sr.RidgeCV(cv=None).fit(X, y))
-    with pytest.raises(ValueError, match="differs from that of the fit"):
+    with pytest.raises(ValueError, match="Call fit to start again"):
         sr.RidgeCV().fit(X, y).set_params(cv=3).partial_fit(X, y)
     model = sr.RidgeCV(cv=KFold(3)).fit(X, y)
     model.save(tmp_path / "model")

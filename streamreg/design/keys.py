@@ -47,4 +47,5 @@ def scrambled(keys: Keys) -> Keys:
     """A fixed one-to-one map after which no pattern is left (the finaliser of SplitMix64)."""
     keys = (keys ^ (keys >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> 27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> 31)
+    keys ^= keys >> np.uint64(31)
+    return keys

@@ -82,7 +82,8 @@ class Plotting(Inference):
         if not hasattr(self, "moments_") or any(p + name not in coef for p in prefixes for name in names):
             return plot_history(history, coef, scaled=False)
         # On the scale of the target: the intercept is moved to the mean row, and slopes are per deviation.
-        equations, effects = self._equations(), {}
+        equations = self._equations()
+        effects: dict[str, pd.Series] = {}
         means, units = equations.totals()[: len(names)] / equations.weight, penalty_units(equations, True)
         for prefix in prefixes:
             own = coef[[prefix + name for name in names]]

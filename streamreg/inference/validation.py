@@ -51,4 +51,6 @@ def mean_squared_errors(equations: NormalEquations, path: Floats) -> Floats:
 def generalised_errors(equations: NormalEquations, path: Floats, parameters: Floats, rows: int) -> Floats:
     """GCV: the leave-one-out error as it would be if all rows had the same leverage."""
     left = np.maximum(1 - parameters / rows, 0)
-    return np.divide(mean_squared_errors(equations, path), left**2, out=np.full(len(path), np.inf), where=left > 1e-7)
+    errors = np.full(len(path), np.inf)
+    np.divide(mean_squared_errors(equations, path), left**2, out=errors, where=left > 1e-7)
+    return errors

@@ -47,9 +47,9 @@ def _axes(mean: float, variance: float, mean_square: float) -> tuple[Axis, Axis]
 
 def axes_from_sums(equations: NormalEquations, predictor: Predictor, target: int) -> tuple[Axis, Axis]:
     direction = np.concatenate([predictor.intercept[[target]], predictor.coef[target], np.zeros(equations.targets)])
-    mean = equations.totals() @ direction / equations.weight
+    mean = float(equations.totals() @ direction) / equations.weight
     direction[0] -= mean
-    variance = max(direction @ equations.times(Doubled(direction[:, None])).hi[:, 0], 0) / equations.weight
+    variance = max(float(direction @ equations.times(Doubled(direction[:, None])).hi[:, 0]), 0) / equations.weight
     return _axes(
         mean, variance, equations.squared_errors(predictor.coef, predictor.intercept)[target] / equations.weight
     )
@@ -68,7 +68,7 @@ def _sum_powers(reader: ResidualReader, target: int, batches: Iterator[Batch]) -
     for batch in batches:
         for block, residuals, _ in reader(batch):
             fitted = block.values[:, column] - residuals[:, target]
-            totals += len(block), fitted.sum(), fitted @ fitted, residuals[:, target] @ residuals[:, target]
+            totals += np.array([len(block), fitted.sum(), fitted @ fitted, residuals[:, target] @ residuals[:, target]])
     return totals
 
 

@@ -53,7 +53,7 @@ class ResidualReader:
             if self.columns is not None:
                 block.values, block.precision = block.values[:, self.columns], block.precision[self.columns]
                 block.categories = {name: block.categories[name] for name in coding.design.categories}
-            if block.times is not None and self.design.forgetting:
+            if block.times is not None and self.design.forgetting and self.present is not None:
                 decay = np.exp2(np.minimum((block.times - self.present) / self.design.forgetting.half_life, 1))
                 block.weights = decay if block.weights is None else decay * block.weights
             if block.weights is not None and not block.weights.all():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -44,18 +43,19 @@ class Summing:
 
     def __call__(self, batches: Iterator[Batch]) -> Tally:
         accumulators = [self._accumulator() for _ in range(self.folds)]
-        first: Any = accumulators[0]
-        hopeful = isinstance(first, Accumulator) and self.folds == 1
+        hopeful = True
         for batch in batches:
-            for block, screen in unscreened(self.design, replace(batch, start=batch.start + self.earlier_rows)):
-                if hopeful and first.add_if_finite(block):
-                    continue
-                screened = screen(block)
-                hopeful &= screened is block  # where there is one NaN, there are more
-                for accumulator, rows in zip(accumulators, _by_fold(screened, self.folds), strict=True):
-                    accumulator.add(rows)
+            for block, screen in unscreened(self.design, self._numbered(batch)):
+                for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
+                    if not (hopeful and isinstance(accumulator, Accumulator) and accumulator.add_if_finite(rows)):
+                        screened = screen(rows)
+                        hopeful &= screened is rows  # where there is one NaN, there are more
+                        accumulator.add(screened)
                 self._limit_levels(accumulators[0].level_counts(), batch.origin)
         return tuple(accumulator.total() for accumulator in accumulators)
+
+    def _numbered(self, batch: Batch) -> Batch:
+        return replace(batch, start=batch.start + self.earlier_rows) if self.earlier_rows else batch
 
     def _accumulator(self) -> Accumulator | ForgettingAccumulator:
         design = self.design

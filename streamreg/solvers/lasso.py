@@ -46,9 +46,7 @@ def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent:
         if len(alphas) > 1 and features > _MOST_TO_FINISH_A_PATH:
             converged &= sweeps < descent.max_iter
             continue
-        for solution, alpha in zip(solutions[:, target], alphas, strict=True):
-            penalties = alpha * l1_ratio, alpha * (1 - l1_ratio)
-            converged &= _finish(solution, problem.gram, cross, size, *penalties, descent.positive)
+        converged &= _finish_path(solutions[:, target], problem.gram, cross, size, alphas, l1_ratio, descent.positive)
     return Path(problem.parameters(solutions), iterations, converged)
 
 
@@ -71,6 +69,28 @@ def _descend(
             **descent._asdict(),
         )
     return solutions.T, int(max(sweeps))
+
+
+def _finish_path(
+    path: Floats, gram: Floats, cross: Floats, size: float, alphas: Floats, l1_ratio: float, positive: bool
+) -> bool:
+    def finish(i: int) -> bool:
+        return _finish(path[i], gram, cross, size, alphas[i] * l1_ratio, alphas[i] * (1 - l1_ratio), positive)
+
+    converged = finish(0) & finish(-1)
+    gaps = [(0, len(alphas) - 1)]
+    while gaps:
+        first, last = gaps.pop()
+        if last - first < 2:
+            continue
+        # Between two lasso solutions with the same signs, the path is a straight line.
+        if l1_ratio == 1 and alphas[first] > alphas[last] and (np.sign(path[first]) == np.sign(path[last])).all():
+            shares = (alphas[first] - alphas[first + 1 : last]) / (alphas[first] - alphas[last])
+            path[first + 1 : last] = path[first] + np.outer(shares, path[last] - path[first])
+        else:
+            converged &= finish(middle := (first + last) // 2)
+            gaps += [(first, middle), (middle, last)]
+    return converged
 
 
 def _finish(u: Floats, gram: Floats, cross: Floats, size: float, l1: float, l2: float, positive: bool) -> bool:
