@@ -1,5 +1,6 @@
 """`sr.submit`: a fit that a worker directs, so that the client can leave."""
 
+import asyncio
 import logging
 import os
 import threading
@@ -46,7 +47,8 @@ def submit(
     fire_and_forget(future)
 
     async def start() -> None:
-        while not await started.wait(0.5):
+        while not await started.is_set():
+            await asyncio.sleep(0.1)
             if future.done():
                 await future  # raises why it never started
                 break
