@@ -15,5 +15,5 @@ test: .venv/test
 # Each of these files marks that the extra of its name is installed.
 .venv/demo .venv/test: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable ".[$(@F)]"
+	$(BIN)/pip install --quiet --editable ".[$(@F)]"
 	touch $@

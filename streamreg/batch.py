@@ -1,6 +1,7 @@
 """What sources hand to the design: batches of named columns, as stored."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal["number", "boolean", "time", "text", "category", "sparse", "empty", "other"]
@@ -36,7 +37,7 @@ class Request:
     # Where the features are "all other columns": every name seen, so that an extra one is noticed.
     known: frozenset[str] | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         """The size of a decoded row, counting a sparse run as a few dozen entries."""
         return 8 * max(1, sum(64 if f.kind == "sparse" else f.width or 1 for f in self.fields.values()))

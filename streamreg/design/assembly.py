@@ -46,15 +46,18 @@ def _computed(design: Design, batch: Batch, rows: slice) -> Floats:
 
 
 def _numeric(column: Column) -> Column:
-    is_run = not isinstance(column, pa.ChunkedArray | pa.Array) and (isinstance(column, Tiles) or column.ndim == 2)
-    return column if is_run else as_numbers(column)
+    if isinstance(column, pa.ChunkedArray | pa.Array):
+        return as_numbers(column)
+    return column if isinstance(column, Tiles) or column.ndim == 2 or column.dtype == float else as_numbers(column)
 
 
 def as_floats(column: Column) -> Floats:
     column = _numeric(column)
     if isinstance(column, pa.Array):
         column = column.to_numpy(zero_copy_only=False)
-    return np.asarray(np.hstack(column) if isinstance(column, Tiles) else _dense(column), float)
+    elif not isinstance(column, np.ndarray):
+        column = np.hstack(column) if isinstance(column, Tiles) else column.toarray()
+    return np.asarray(column, float)
 
 
 def _product(columns: list[Column]) -> Column:
@@ -83,7 +86,7 @@ def _ones() -> pa.Array:
 
 def _assembler(pieces: list[Column]) -> Assemble:
     """A function from a block's rows to their matrix [1, pieces]."""
-    if pieces and all(isinstance(piece, pa.Array) for piece in pieces):
+    if pieces and all(isinstance(piece, pa.Array) or piece.ndim == 1 for piece in pieces):
         return partial(_from_arrow, pa.RecordBatch.from_arrays(pieces, [""] * len(pieces)))
     return partial(_from_numpy, pieces)
 
@@ -109,4 +112,6 @@ def _from_numpy(pieces: list[Column], rows: slice) -> Floats:
 def _dense(piece: Column) -> Any:
     if isinstance(piece, pa.Array):
         return piece.to_numpy(zero_copy_only=False)[:, None]
-    return piece if isinstance(piece, np.ndarray) else piece.toarray()
+    if isinstance(piece, np.ndarray):
+        return piece if piece.ndim == 2 else piece[:, None]
+    return piece.toarray()

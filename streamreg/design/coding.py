@@ -107,6 +107,9 @@ class Coding:
         names = []
         titles = {name: variable.title or name for name, variable in self.design.variables.items()}
         for term, levels in self._coded():
+            if len(term.variables) == 1 and self.design.variables[term.variables[0]].width:
+                names += self.design.variables[term.variables[0]].labels()
+                continue
             dummies = [
                 [f"{titles[name]}[{'T.' * (name in term.reduced)}{level}]" for level in its_levels]
                 for name, its_levels in zip(term.factors, levels, strict=True)

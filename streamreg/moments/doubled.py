@@ -81,7 +81,7 @@ class Doubled:
         return Doubled(self.hi * power_of_two, self.lo * power_of_two)
 
     def plus_diagonal(self, values: Floats) -> Doubled:
-        if not values.any():
+        if not np.count_nonzero(values):
             return self
         matrix, diagonal = self.copy(), np.diag_indices(len(values))
         matrix[diagonal] = matrix[diagonal] + values
@@ -142,7 +142,7 @@ def _slices(values: Floats, axis: int, largest: Floats | None = None) -> tuple[F
     """Cut into two slices that BLAS sums along `axis` without rounding, and the rest (Ozaki splitting)."""
     bits = (53 - values.shape[axis].bit_length()) // 2
     if largest is None:
-        largest = np.abs(values).max(axis=axis, keepdims=True, initial=0)
+        largest = np.maximum.reduce(np.abs(values), axis, keepdims=True, initial=0)
     bound = power_of_two_above(largest)
     first = leading_bits(values, bound, bits)
     rest = values - first

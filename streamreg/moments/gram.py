@@ -123,10 +123,10 @@ def _joined(pieces: list[tuple[Floats, Floats | None]]) -> tuple[Floats, Floats 
 def _careful_gram(values: Floats, weights: Floats | None) -> Doubled:
     values = np.asfortranarray(values)
     # Subtracting a number within a factor of two never rounds.
-    first, low, high = values[0], values.min(axis=0), values.max(axis=0)
-    shift = np.where(1024 * (high - low) < np.abs(first), first, 0.0)
+    low, high = np.minimum.reduce(values), np.maximum.reduce(values)
+    shift = low * (1024 * (high - low) < np.abs(low))
     shift[0] = 0
-    if shift.any():
+    if shifts := np.count_nonzero(shift):
         values = values - shift
     largest = np.maximum(high - shift, shift - low)
     step = max(2048, (1 << 15) // len(shift))
@@ -136,7 +136,7 @@ def _careful_gram(values: Floats, weights: Floats | None) -> Doubled:
         sums = exact_gram(values[rows], largest) if weights is None else _exact_weighted(values[rows], weights[rows])
         total = total + sums if total else sums
     assert total
-    return unshifted(total, shift, shift)
+    return unshifted(total, shift, shift) if shifts else total
 
 
 def _exact_weighted(values: Floats, weights: Floats) -> Doubled:

@@ -33,6 +33,8 @@ def length(column: Column) -> int:
 def rows_of(column: Column, start: int, stop: int) -> Column:
     if isinstance(column, Tiles):
         return Tiles(tile[start:stop] for tile in column)
+    if isinstance(column, np.ndarray):
+        return column[start:stop]
     if sparse.issparse(column):
         return row_range(column, start, stop)
     return column if stop - start == length(column) else column[start:stop]
