@@ -76,7 +76,8 @@ def scikit_sparse(options: dict[str, Any], path: Path, penalty: float, best: flo
     sklearn.set_config(assume_finite=True)
     x, y = load(path)
     excess = partial(_excess, x, y, penalty, best)
-    make = partial(SGDRegressor, alpha=penalty, shuffle=False, tol=None, **options)
+    average = options.get("average", 0) * len(y) or False  # given in epochs
+    make = partial(SGDRegressor, alpha=penalty, tol=None, random_state=0, **options | {"average": average})
     growing, done = make(), []
 
     def reaches(epochs: int) -> bool:

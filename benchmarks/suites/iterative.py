@@ -86,8 +86,13 @@ def _square(data: Data) -> Case:
 CASES = {
     "one epoch, 8M × 32": _one_epoch,
     "sparse 2M × 1M, alpha 1e-4": partial(
-        _sparse, 1e-4, {"eta0": 0.1}, ("--sgd -l 0.005 --power_t 0 --decay_learning_rate 0.3 --l2 {l2}", 2)
+        _sparse,
+        1e-4,
+        {"eta0": 0.1, "shuffle": False},
+        ("--sgd -l 0.005 --power_t 0 --decay_learning_rate 0.3 --l2 {l2}", 2),
     ),
-    "sparse 2M × 1M, alpha 1e-6": partial(_sparse, 1e-6, {"eta0": 0.3, "power_t": 0.2}, ("--adaptive -l 0.3", 8)),
+    "sparse 2M × 1M, alpha 1e-6": partial(
+        _sparse, 1e-6, {"learning_rate": "constant", "eta0": 0.03, "average": 6}, ("--adaptive -l 0.3", 8)
+    ),
     "zarr, 20,000 × 20,000": _square,
 }
