@@ -48,10 +48,10 @@ def submit(
 
     async def start() -> None:
         while not await started.is_set():
-            await asyncio.sleep(0.1)
-            if future.done():
+            if future.done() and not await started.is_set():  # asked again, as a quick fit may have just ended
                 await future  # raises why it never started
                 break
+            await asyncio.sleep(0.1)
         await started.clear()
 
     Supervisor(client).wait(start)
