@@ -1,7 +1,11 @@
 """The errors and warnings that users meet."""
 
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from importlib import import_module
+from itertools import takewhile
 from types import ModuleType
 
 
@@ -41,6 +45,13 @@ def missing_values(name: str, count: int | None, origin: object) -> DataError:
     return DataError(
         f'column {name!r} has {values} (null or NaN) in {origin}. Pass missing="drop" to leave those rows out.'
     )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the user's own line, however deep in the package this is."""
+    frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = sum(1 for _ in takewhile(lambda module: module.startswith("streamreg."), frames))
+    warnings.warn(message, category, stacklevel=inside + 1)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

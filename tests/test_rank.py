@@ -11,7 +11,7 @@ from tests.support import assert_close, exact_fit
 def fit_with_one_warning(X, y, match, **options):
     with pytest.warns(sr.RankWarning, match=match) as caught:
         model = sr.LinearRegression(**options).fit(X, y)
-    assert len(caught) == 1
+    assert [warning.filename for warning in caught] == [__file__]
     return model
 
 

@@ -1,7 +1,6 @@
 """What the iterative estimators share: their parameters, their start, their loop and their report."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from streamreg.block import Floats
 from streamreg.design.coding import Coding
-from streamreg.errors import DataError
+from streamreg.errors import DataError, warn
 from streamreg.passes.lanes import Swept
 from streamreg.solvers.conjugate import Search
 from streamreg.solvers.descent import Iterate
@@ -82,11 +81,10 @@ class Reached(NamedTuple):
     def warn_if_short(self, model: Any, remedy: str = "Raise max_iter") -> None:
         if not self.converged and model.tol is not None:
             count = len(self.losses)
-            warnings.warn(
+            warn(
                 f"{type(model).__name__} did not converge: it stopped short of tol={model.tol:g} after {count:,} "
                 f"iteration{'s' * (count != 1)}. {remedy}, or pass tol=None to accept this.",
                 ConvergenceWarning,
-                stacklevel=6,
             )
 
 

@@ -1,6 +1,5 @@
 """The lasso and the elastic net, exact in one pass."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from streamreg.design.coding import Coding
+from streamreg.errors import warn
 from streamreg.estimators.from_sums import Solved, SumsModel
 from streamreg.estimators.iterative import check_stopping, require_number
 from streamreg.moments.normal import NormalEquations
@@ -126,4 +126,4 @@ def solve_elastic_net(problem: Problem, alpha: float, l1_ratio: float, descent: 
 
 def warn_unconverged(what: str) -> None:
     message = f"{what} did not converge. Raise max_iter or alpha, or leave out columns that nearly repeat others."
-    warnings.warn(message, ConvergenceWarning, stacklevel=7)
+    warn(message, ConvergenceWarning)

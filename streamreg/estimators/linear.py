@@ -1,12 +1,11 @@
 """Ordinary least squares and ridge regression, exact in one pass."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from streamreg.design.coding import Coding
-from streamreg.errors import RankWarning, some
+from streamreg.errors import RankWarning, some, warn
 from streamreg.estimators.from_sums import Solved
 from streamreg.estimators.wide import WideModel
 from streamreg.moments.normal import NormalEquations
@@ -168,9 +167,8 @@ def warn_of_dependence(solution: Solution, coding: Coding, rows: int) -> None:
     if solution.rank < features:
         names = [name for name, known in zip(coding.names(), solution.identified[1:], strict=True) if not known]
         cause = f"there are only {rows:,} rows" if rows <= features else "they are constant or depend on one another"
-        warnings.warn(
+        warn(
             f"The {features:,} features have rank {solution.rank:,}. The coefficients of {some(names, 20)} are not "
             f"identified, as {cause}; the fit with the smallest norm is returned.",
             RankWarning,
-            stacklevel=6,
         )

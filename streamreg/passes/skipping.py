@@ -1,12 +1,11 @@
 """`unreadable="skip"`: an update that leaves bad new files for later, and counts the rest."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from streamreg.engine.scan import map_items
-from streamreg.errors import DataError, SkippedWarning
+from streamreg.errors import DataError, SkippedWarning, warn
 from streamreg.sources.base import Mapper
 from streamreg.sources.stored import Unit
 
@@ -57,7 +56,7 @@ class _Skipping:
 
     def _leave_out(self, name: str, error: DataError) -> None:
         self._left_out.add(name)
-        warnings.warn(f"Left for a later update: {error}", SkippedWarning, stacklevel=2)
+        warn(f"Left for a later update: {error}", SkippedWarning)
 
 
 def _shown(unit: Unit) -> str:
