@@ -42,6 +42,15 @@ class Design:
     def categories(self) -> dict[str, Variable]:
         return {name: variable for name, variable in self.variables.items() if variable.categorical}
 
+    @property
+    def time_column(self) -> str | None:
+        return self.forgetting.column if self.forgetting else None
+
+    @property
+    def ages_by_update(self) -> bool:
+        """Whether rows are forgotten by the number of updates since theirs, and not by a time of their own."""
+        return self.forgetting is not None and self.forgetting.column is None
+
     @cached_property
     def slots(self) -> dict[Term, range]:
         """The block columns of each product of numeric variables: terms first, then mere multipliers."""
@@ -50,9 +59,7 @@ class Design:
         start = 1
         for names in [t for t in self.terms if numeric[t] == t] + list(numeric.values()):
             if names not in slots:
-                size = 1
-                for name in names:
-                    size *= self.variables[name].size
+                size = math.prod(self.variables[name].size for name in names)
                 slots[names], start = range(start, start + size), start + size
         return slots
 
@@ -102,7 +109,7 @@ class Design:
         return [*self.variables.values(), *([self.sparse] if self.sparse else [])]
 
     def request(self) -> Request:
-        extras = (self.weight, self.forgetting and self.forgetting.column, self.folds and self.folds.group)
+        extras = (self.weight, self.time_column, self.folds and self.folds.group)
         variables = (*self.feature_variables(), *self.targets)
         numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)

@@ -81,9 +81,9 @@ def incomplete_rows(
                 f"in {batch.origin}. Weights must be zero or more."
             )
         _check_range(np.fmax.reduce(weights, initial=0), design, design.weight, batch.origin)
-    if times is not None and design.forgetting and design.forgetting.column:
-        absent[design.forgetting.column] = np.isnan(times)
-        _check_range(np.fmax.reduce(np.abs(times), initial=0), design, design.forgetting.column, batch.origin)
+    if times is not None and design.time_column:
+        absent[design.time_column] = np.isnan(times)
+        _check_range(np.fmax.reduce(np.abs(times), initial=0), design, design.time_column, batch.origin)
     if matrix is not None and design.sparse and not _in_range(matrix.data):
         _check_range(np.fmax.reduce(np.abs(matrix.data), initial=0), design, design.sparse.column, batch.origin)
         if np.isnan(matrix.data.sum()):

@@ -21,9 +21,7 @@ class Checkpoint:
                 "a checkpoint needs data in files: rows in memory or in a dask graph cannot be found again."
             )
         self.path, self._revisions = path, revisions
-        location = data.source.location
-        same_store = str(path).rpartition("://")[0] == location.urls[0].rpartition("://")[0]
-        self.storage_options = location.store.options if same_store else None
+        self.storage_options = data.source.location.options_for(path)
         self.call = {"source": data.source.canonical_spec(), "y": data.targets, "sample_weight": data.weight}
         self._identity = identity
         self._unsaved: Callable[[], dict[str, Any]] | None = None

@@ -78,7 +78,7 @@ class RidgeCV(ValidatedModel):
         if alphas is None:
             alphas = default_alphas(equations, self.standardize, self.alphas)
         if self._generalised():
-            rows = moments.sums.rows - moments.sums.weightless
+            rows = moments.sums.rows_with_weight
             by_fold = [generalised_errors(equations, *ridge_path(equations, alphas, *options), rows)]
         else:
             splits = self._splits(coding, moments)

@@ -39,7 +39,7 @@ class LeastSquares:
 
     @property
     def observations(self) -> float:
-        return self.sums.weight if self.frequency else self.sums.rows - self.sums.weightless
+        return self.sums.weight if self.frequency else self.sums.rows_with_weight
 
     @property
     def df(self) -> float:
@@ -86,7 +86,7 @@ class LeastSquares:
         }
 
     def _squares(self) -> Floats:
-        return self.equations.centred_squares() if self.intercept or self.has_constant else self.equations.squares()
+        return self.equations.centred_squares() if self.has_constant else self.equations.squares()
 
     def variance_inflation(self) -> Floats:
         """1 / (1 − R²) of each feature regressed on the other terms; R² is centred if there is an intercept."""

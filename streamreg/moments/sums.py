@@ -1,5 +1,6 @@
 """Everything that an exact fit needs to know about some rows."""
 
+import operator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +32,10 @@ class Sums:
         return float(self.gram.hi[0, 0])
 
     @property
+    def rows_with_weight(self) -> int:
+        return self.rows - self.weightless
+
+    @property
     def nbytes(self) -> int:
         return 2 * self.gram.hi.nbytes + sum(2 * t.sums.hi.nbytes + t.cells.nbytes for t in self.tables)
 
@@ -44,7 +49,7 @@ class Sums:
             self,
             gram=self.gram * factor,
             tables=tuple(table._replace(sums=table.sums * factor) for table in self.tables),
-            log_weights=self.log_weights - (self.rows - self.weightless) * halvings * float(np.log(2)),
+            log_weights=self.log_weights - self.rows_with_weight * halvings * float(np.log(2)),
             present=present,
         )
 
@@ -111,3 +116,8 @@ class Sums:
             for t in state["tables"]
         )
         return cls(**{**state, "gram": Doubled(*state["gram"]), "tables": tables})
+
+
+def add_pairwise(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The merge of results that are several sums side by side."""
+    return tuple(map(operator.add, a, b))

@@ -10,6 +10,7 @@ from streamreg.design.design import Design
 from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.engine.tasks import cost
 from streamreg.errors import DataError
+from streamreg.moments.sums import add_pairwise
 from streamreg.passes.review import Found, additions_only, confirm_unchanged, review
 from streamreg.passes.skipping import survey_and_read
 from streamreg.passes.summing import Summing
@@ -17,7 +18,7 @@ from streamreg.sources.base import Mapper, Source
 from streamreg.sources.resolve import from_spec
 from streamreg.sources.stored import StoredSource
 from streamreg.store.ledger import Credentials, Spec, merged_specs
-from streamreg.store.moments import Moments, Segment, Tally, add_tallies, segments_allowed
+from streamreg.store.moments import Moments, Segment, Tally, segments_allowed
 
 Counted = tuple[Moments, Tally | None]  # the result, and the sums of the rows that were new to it
 
@@ -112,7 +113,7 @@ def _count(
     scan_groups(partitions, request, summing, finished, summing.merge, summing.least_bytes)
     confirm_unchanged({name: found.entry for name, found in (stale | new).items()}, sources, request)
     added = [done[index].tally for index in range(first_new, len(groups))] if moments.segments else []
-    return so_far(moments.updates + bool(new)), reduce(add_tallies, added) if added else None
+    return so_far(moments.updates + bool(new)), reduce(add_pairwise, added) if added else None
 
 
 def segment_count(summing: Summing, nbytes: int) -> int:
@@ -124,7 +125,7 @@ def _segments(units: dict[str, Found], summing: Summing) -> list[dict[str, Found
     sizes = {name: sum(map(cost, found.parts)) for name, found in units.items()}
     total, nbytes = sum(sizes.values()), sum(part.nbytes for found in units.values() for part in found.parts)
     count = segment_count(summing, nbytes)
-    by_update = summing.design.forgetting is not None and summing.design.forgetting.column is None
+    by_update = summing.design.ages_by_update
     keys, before = {}, 0
     for name, found in units.items():
         keys[name] = (2 * before + sizes[name]) * count // (2 * total), found.entry.update if by_update else 0

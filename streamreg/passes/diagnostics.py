@@ -11,8 +11,9 @@ from streamreg.block import Floats, Ints
 from streamreg.engine.scan import scan
 from streamreg.moments.doubled import Doubled
 from streamreg.moments.normal import NormalEquations
+from streamreg.moments.sums import add_pairwise
 from streamreg.passes.predicting import Predictor
-from streamreg.passes.rereading import Reading, ResidualReader, add_pairwise
+from streamreg.passes.rereading import Reading, ResidualReader
 from streamreg.passes.summing import require_rows
 
 _BINS, _REACH = 400, 10.0  # sinh(10) is 11,000 standard deviations; rows beyond that go in the last bin

@@ -1,7 +1,6 @@
 """The passes in which center, scale, poly and bs learn from their whole columns. All share each pass."""
 
 import math
-import operator
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +11,7 @@ import numpy as np
 from streamreg.batch import Batch
 from streamreg.block import Floats
 from streamreg.design.design import Design
-from streamreg.design.formulas.computed import Computed, Rows
+from streamreg.design.formulas.computed import Computed, Evaluation
 from streamreg.design.formulas.nodes import Transformed, transformed_in
 from streamreg.design.formulas.transforms import Learned, Polynomial, Scale, Spline, Transform
 from streamreg.design.variables import Variable
@@ -20,6 +19,7 @@ from streamreg.engine.scan import plan, scan
 from streamreg.errors import DataError
 from streamreg.moments.powers import PowerSums
 from streamreg.moments.ranks import Histogram
+from streamreg.moments.sums import add_pairwise
 from streamreg.sources.base import Source
 
 _ROWS = 1 << 18
@@ -53,7 +53,7 @@ def frozen(design: Design, source: Source) -> Design:
             readers: dict[str, Variable] = {owner.name: owner for owner, _ in questions.values()}
             request = replace(design.for_features(), variables=readers, sparse=None).request()
             survey = _Survey(questions, dict(known))
-            answers = dict(zip(questions, scan(plan(source, request), request, survey, _added), strict=True))
+            answers = dict(zip(questions, scan(plan(source, request), request, survey, add_pairwise), strict=True))
 
     def taught(variable: Any) -> Any:
         return variable.knowing(known) if isinstance(variable, Computed) else variable
@@ -67,17 +67,17 @@ class _Survey:
     questions: dict[Transformed, tuple[Computed, _Summary]]
     known: dict[Transformed, Learned]
 
-    def __call__(self, batches: Iterator[Batch]) -> list[Any]:
-        totals = [summary(np.zeros(0)) for _, summary in self.questions.values()]
+    def __call__(self, batches: Iterator[Batch]) -> tuple[Any, ...]:
+        totals = tuple(summary(np.zeros(0)) for _, summary in self.questions.values())
         for batch in batches:
             for start in range(0, batch.rows, _ROWS):
                 rows = batch.sliced(slice(start, start + _ROWS))
-                totals = _added(totals, [self._answer(node, rows) for node in self.questions])
+                totals = add_pairwise(totals, tuple(self._answer(node, rows) for node in self.questions))
         return totals
 
     def _answer(self, node: Transformed, batch: Batch) -> Any:
         owner, summary = self.questions[node]
-        rows = Rows(owner, batch, self.known)
+        rows = Evaluation(owner, batch, self.known)
         x = np.asarray(rows.values(node.argument), float)
         x = x[~(rows.absent(node.argument) | np.isnan(x))]
         if (largest := np.abs(x).max(initial=0)) > _LARGEST:
@@ -86,10 +86,6 @@ class _Survey:
                 'Correct or rescale them, or make them null and pass missing="drop".'
             )
         return summary(x)
-
-
-def _added(a: list[Any], b: list[Any]) -> list[Any]:
-    return list(map(operator.add, a, b))
 
 
 def _lesson(transform: Transform) -> _Lesson:

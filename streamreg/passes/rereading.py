@@ -1,6 +1,5 @@
 """Reading the fitted rows again, and making sure that they are still the fitted rows."""
 
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -96,7 +95,7 @@ class Rereading:
 
     def readings(self) -> list[Reading]:
         moments = self.moments
-        if moments.design.forgetting and not moments.design.forgetting.column:
+        if moments.design.ages_by_update:
             raise ValueError("with a half_life in updates, the rows do not tell their weights. Fit with a time_column.")
         from_memory = any(not segment.entries for segment in moments.segments)
         if self.data is None:
@@ -183,7 +182,3 @@ def reopen(data: Any, design: Design) -> Data:
     if opened.targets is None and design.targets[0].name == TARGET:
         raise DataError("the model was fitted with y as an array, so pass data=(X, y) or data=(X, y, sample_weight).")
     return opened
-
-
-def add_pairwise(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(map(operator.add, a, b))

@@ -20,9 +20,10 @@ from streamreg.inference.inverse import Inverse
 from streamreg.inference.statistics import LeastSquares
 from streamreg.moments.accumulator import Accumulator
 from streamreg.moments.normal import normal_equations
+from streamreg.moments.sums import add_pairwise
 from streamreg.passes.cluster_scores import ClusterScores, SpillingScores
 from streamreg.passes.intervals import leverages
-from streamreg.passes.rereading import Rereading, ResidualReader, add_pairwise
+from streamreg.passes.rereading import Rereading, ResidualReader
 from streamreg.passes.summing import Summing
 from streamreg.sources.base import PARTITION_BYTES
 

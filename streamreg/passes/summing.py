@@ -13,8 +13,8 @@ from streamreg.design.encode import unscreened
 from streamreg.errors import DataError
 from streamreg.moments.accumulator import Accumulator, ForgettingAccumulator
 from streamreg.moments.normal import require_memory, solving_bytes
-from streamreg.moments.sums import Sums
-from streamreg.store.moments import Tally, add_tallies
+from streamreg.moments.sums import Sums, add_pairwise
+from streamreg.store.moments import Tally
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +65,7 @@ class Summing:
         return Accumulator(*shape)
 
     def merge(self, a: Tally, b: Tally) -> Tally:
-        tally = add_tallies(a, b)
+        tally = add_pairwise(a, b)
         self._limit_levels({name: len(levels) for name, levels in tally[0].levels.items()}, "the data")
         return tally
 

@@ -10,10 +10,6 @@ from streamreg.errors import ConflictError
 from streamreg.filesystem import Store
 
 
-def read_revision(store: Store, path: str) -> bytes:
-    return bytes(store.fs.cat_file(path))
-
-
 def replace_revision(store: Store, path: str, data: bytes, expected: bytes | None) -> None:
     """Write `data` unless the file exists and no longer starts with `expected`. None expects nothing."""
     if store.remote:

@@ -12,7 +12,7 @@ import numpy as np
 
 from streamreg.errors import ModelFileError
 from streamreg.filesystem import Store
-from streamreg.store.atomic import read_revision, replace_revision
+from streamreg.store.atomic import replace_revision
 
 Path: TypeAlias = str | os.PathLike[str]
 Revisions: TypeAlias = dict[str, str]  # for each file that an object was read from or saved to, its checksum then
@@ -45,7 +45,7 @@ def write_model(
 
 def read_model(path: Path, storage_options: dict[str, Any] | None) -> tuple[dict[str, Any], Revisions]:
     store, inside = _located(path, storage_options)
-    data = read_revision(store, inside)
+    data = bytes(store.fs.cat_file(inside))
     return _decoded(data, store.url(inside)), {store.url(inside): _revision(data)}
 
 

@@ -10,17 +10,13 @@ import numpy as np
 
 from streamreg.design.design import Design
 from streamreg.errors import DataError, some
-from streamreg.moments.sums import Sums
+from streamreg.moments.sums import Sums, add_pairwise
 from streamreg.store.ledger import Credentials, Ledger, Spec, ledger_from_state, ledger_state, merged_specs
 from streamreg.store.modelfile import Path, Revisions, write_model
 
 Tally: TypeAlias = tuple[Sums, ...]  # one for each fold of a cross-validation, or just one
 
 MOST_SEGMENTS = 64
-
-
-def add_tallies(a: Tally, b: Tally) -> Tally:
-    return tuple(map(operator.add, a, b))
 
 
 def segments_allowed(tally_bytes: int, data_bytes: int) -> int:
@@ -40,7 +36,7 @@ class Segment(NamedTuple):
         return sum(sums.rows for sums in self.tally)
 
     def joined(self, other: "Segment") -> "Segment":
-        return Segment(self.entries | other.entries, add_tallies(self.tally, other.tally))
+        return Segment(self.entries | other.entries, add_pairwise(self.tally, other.tally))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +53,7 @@ class Moments:
     @cached_property
     def tally(self) -> Tally:
         """The sums of each fold. Under forgetting, they share one present."""
-        tally = reduce(add_tallies, (segment.tally for segment in self.segments))
+        tally = reduce(add_pairwise, (segment.tally for segment in self.segments))
         present = max((sums.present for sums in tally if sums.present is not None), default=None)
         return tuple(sums.as_of(present) for sums in tally)
 
@@ -97,7 +93,7 @@ class Moments:
 
     def as_first_fit(self) -> "Moments":
         """What a fit that starts now can reuse: no rows from memory, and none dated by a later update."""
-        dated = self.design.forgetting is not None and self.design.forgetting.column is None
+        dated = self.design.ages_by_update
         reusable = (s for s in self.segments if s.entries and not (dated and any(e.update for e in s.entries.values())))
         return replace(self, segments=tuple(reusable), updates=0)
 

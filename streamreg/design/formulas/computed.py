@@ -59,7 +59,7 @@ class Computed(Variable):
         return replace(self, learned=tuple(known[node] for node in transformed_in(self.node)))
 
     def evaluate(self, batch: Batch) -> Column:
-        rows = Rows(self, batch, self.knowledge())
+        rows = Evaluation(self, batch, self.knowledge())
         values, absent = rows.values(self.node), rows.absent(self.node)
         if self.categorical:
             return pa.array(rows.as_labels(self.node, values), mask=absent | (values != values))
@@ -93,7 +93,7 @@ def variable_from_state(state: dict[str, Any]) -> Variable:
     return Computed.from_state(state | {"stored": stored, "learned": learned})
 
 
-class Rows:
+class Evaluation:
     """The values that the nodes of a variable take in one batch. Numbers are float64, so they cannot wrap around."""
 
     def __init__(self, variable: Computed, batch: Batch, known: Mapping[Transformed, Learned]) -> None:
