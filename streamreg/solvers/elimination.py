@@ -26,7 +26,8 @@ class _Step:
 
     def inverse_root(self) -> Floats:
         if isinstance(self.block, Cholesky):
-            return self.block.scale * np.triu(lapack.dtrtri(self.block.factor)[0])
+            root: Floats = self.block.scale * np.triu(lapack.dtrtri(self.block.factor)[0])
+            return root
         return np.diag(self.block.hi[:, 0] ** -0.5)
 
 
