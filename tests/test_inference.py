@@ -264,3 +264,10 @@ def test_summary_keeps_users_text_as_text():
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         sr.LinearRegression().fit(make_frame(), "y").coef_table(**arguments)
+
+
+def test_angle_brackets_in_the_names_of_targets_are_kept():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=["x", "<5", ">5"])
+    table = sr.LinearRegression().fit(frame, ["<5", ">5"]).coef_table()
+    for target in ("<5", ">5"):
+        assert_allclose(table.loc[target, "se"], sm.OLS(frame[target], sm.add_constant(frame["x"])).fit().bse)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from sklearn.model_selection import KFold
 
 import streamreg as sr
 from tests.support import assert_close, frame_fit, make_frame, record_reads, write_parts
@@ -152,3 +153,18 @@ def test_a_fit_over_its_updated_checkpoint_is_a_fresh_fit(tmp_path, half_life):
     write_parts(frame[100:], data / "new")
     model.partial_fit().partial_fit(make_frame(seed=1)).save(checkpoint)
     assert_close(sr.Ridge(2, half_life=half_life).fit(data, "y", checkpoint=checkpoint), frame_fit(frame, alpha=2))
+
+
+def test_a_model_refitted_from_sums_is_no_checkpoint_of_its_earlier_fit(tmp_path):
+    data, checkpoint = tmp_path / "rows.parquet", tmp_path / "checkpoint"
+    make_frame().to_parquet(data)
+    model = sr.LinearRegression().fit(data, "y", checkpoint=checkpoint)
+    model.fit(sr.accumulate([[0], [1]], [1, 3])).save(checkpoint)
+    with pytest.raises(sr.ModelFileError, match="another dataset or target"):
+        sr.LinearRegression().fit(data, "y", checkpoint=checkpoint)
+
+
+def test_fit_to_explains_that_a_splitter_needs_data_in_memory(tmp_path):
+    make_frame().to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(sr.DataError, match="needs data in memory"):
+        sr.fit_to(tmp_path / "rows.parquet", "y", output=tmp_path / "model", estimator=sr.RidgeCV(cv=KFold(3)))

@@ -10,6 +10,7 @@ from streamreg.batch import Batch
 from streamreg.block import LARGEST, SMALLEST, Codes, Floats, Mask
 from streamreg.design.assembly import MOST_ROWS
 from streamreg.design.design import Design
+from streamreg.design.variables import shown_name
 from streamreg.errors import DataError, missing_values
 
 
@@ -46,8 +47,8 @@ def rows_with_nan(design: Design, values: Floats, origin: str, count_in: Callabl
 
 def _column_name(design: Design, column: int | str) -> str:
     if isinstance(column, str):
-        return column.strip("<>")
-    return design.column_labels()[column].strip("<>")
+        return shown_name(column)
+    return shown_name(design.column_labels()[column])
 
 
 def _check_range(largest: float, design: Design, column: int | str, origin: str) -> None:
@@ -77,7 +78,7 @@ def incomplete_rows(
         absent[design.weight] = np.isnan(weights)
         if (weights < 0).any():
             raise DataError(
-                f"column {design.weight.strip('<>')!r} has negative weights, such as {np.nanmin(weights)}, "
+                f"column {shown_name(design.weight)!r} has negative weights, such as {np.nanmin(weights)}, "
                 f"in {batch.origin}. Weights must be zero or more."
             )
         _check_range(np.fmax.reduce(weights, initial=0), design, design.weight, batch.origin)
@@ -91,7 +92,7 @@ def incomplete_rows(
     absent = {name: rows for name, rows in absent.items() if rows.any()}
     if absent and design.missing == "raise":
         name, rows = next(iter(absent.items()))
-        raise missing_values(name.strip("<>"), int(rows.sum()), batch.origin)
+        raise missing_values(shown_name(name), int(rows.sum()), batch.origin)
     return reduce(np.logical_or, absent.values()) if absent else None
 
 

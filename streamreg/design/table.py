@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from streamreg.batch import LABEL_KINDS, NUMERIC_KINDS, Field, Schema
-from streamreg.design.variables import Variable
+from streamreg.design.variables import Variable, shown_name
 from streamreg.errors import DataError, some
 
 
@@ -51,7 +51,7 @@ class Table(NamedTuple):
         if field.width is None:
             return Variable(name, name, categorical=field.kind in LABEL_KINDS, declared=field.kind == "category")
         if self.named or name.startswith("<"):
-            return Variable(name, name, field.width, label=f"{name.strip('<>')}[", label_end="]")
+            return Variable(name, name, field.width, label=f"{shown_name(name)}[", label_end="]")
         return Variable(name, name, field.width, label="x")
 
     def feature(self, feature: Any, others: Sequence[str], role: str = "a feature") -> Variable:

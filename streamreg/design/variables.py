@@ -88,3 +88,8 @@ class Variable:
     def from_state(cls, state: dict[str, Any]) -> "Variable":
         tuples: dict[str, Any] = {key: tuple(state[key]) for key in ("picks", "order") if state[key]}
         return cls(**state | tuples)
+
+
+def shown_name(column: str) -> str:
+    """An array that was passed beside X is a column such as <y>, which users know as y."""
+    return column[1:-1] if column.startswith("<") and column.endswith(">") else column

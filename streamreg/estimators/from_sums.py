@@ -40,6 +40,7 @@ class SumsModel(LinearModel):
     half_life: Any = None
     time_column: str | None = None
     moments_: Moments
+    _call: dict[str, Any] | None = None  # the arguments of a checkpointed fit
 
     def _solve(self, equations: NormalEquations, coding: Coding, moments: Moments) -> Solved:
         raise NotImplementedError
@@ -60,7 +61,9 @@ class SumsModel(LinearModel):
         """
         options = self._options()
         if isinstance(X, Moments):
-            return self._learn(X, self._design_within(X, y, sample_weight), History(), "these sums")
+            self._learn(X, self._design_within(X, y, sample_weight), History(), "these sums")
+            self._call = None
+            return self
         return self._fit_data(open_data(X, y, sample_weight), options, checkpoint)
 
     def _fit_data(self, data: Data, options: Options, checkpoint: Path | None) -> Self:
@@ -189,7 +192,7 @@ class SumsModel(LinearModel):
         return normal_equations(self.moments_.sums, self._predictor.coding.layout_in(self.moments_.design))
 
     def _state(self) -> dict[str, Any]:
-        return {"moments": self.moments_.state(), "call": vars(self).get("_call")}
+        return {"moments": self.moments_.state(), "call": self._call}
 
     def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
         self.moments_, self._call = Moments.from_state(state["moments"], credentials), state["call"]

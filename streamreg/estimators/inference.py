@@ -9,6 +9,7 @@ from dask.base import is_dask_collection
 from scipy import sparse
 
 from streamreg.block import Floats, Mask
+from streamreg.design.variables import shown_name
 from streamreg.errors import some
 from streamreg.inference.covariance import Covariance
 from streamreg.inference.hypotheses import COLUMNS, WaldTest, critical_value, t_tests, wald
@@ -201,7 +202,7 @@ class Inference:
             note = f"Standard errors and F are robust to unequal variances ({cov_type})."
             return _Errors(fit, robust_covariances(fit, rows, cov_type), note)
         covariances, counts = clustered_covariances(fit, rows, np.full(len(sizes), jointly))
-        ways = (f"{name.strip('<>')} ({count:,} clusters)" for name, count in zip(columns, counts, strict=True))
+        ways = (f"{shown_name(name)} ({count:,} clusters)" for name, count in zip(columns, counts, strict=True))
         return _Errors(fit, covariances, f"Standard errors and F are clustered by {' and '.join(ways)}.")
 
     def _tables(self, errors: _Errors, level: float) -> dict[str, pd.DataFrame]:
@@ -261,7 +262,7 @@ class Inference:
         return slice(0 if self._current().coding.intercept else 1, None)
 
     def _target_names(self) -> list[str]:
-        return [label.strip("<>") for label in self._current().coding.design.target_labels()]
+        return [shown_name(label) for label in self._current().coding.design.target_labels()]
 
     def _by_target(self, frames: dict[str, pd.DataFrame]) -> pd.DataFrame:
         flat = self._current().coding.design.flat_target

@@ -97,7 +97,7 @@ class ValidatedModel(SumsModel):
 
     def _identity(self) -> dict[str, Any]:
         identity = super()._identity()
-        if self._listed_splits():  # a splitter is code, so only the number of its folds is saved
+        if self._listed_splits() and self.__sklearn_is_fitted__():  # a splitter is code: save its number of folds
             identity["params"]["cv"] = len(self.moments_.tally)
         return identity
 

@@ -12,6 +12,7 @@ from streamreg.batch import Batch
 from streamreg.block import Floats, Mask
 from streamreg.design.coding import Coding
 from streamreg.design.keys import keys_of, scrambled
+from streamreg.design.variables import shown_name
 from streamreg.engine.scan import scan, scan_groups
 from streamreg.engine.tasks import pack
 from streamreg.errors import DataError
@@ -80,7 +81,7 @@ def clustered_covariances(fit: LeastSquares, rows: Rereading, jointly: Mask) -> 
         sandwiches = [[cluster_sandwich(fit.inverse, _whitened(t, coding, fit), jointly) for t in w] for w in tables]
     counts = [way[0].clusters for way in tables]
     if min(counts) < 2:
-        name = names[counts.index(min(counts))].strip("<>")
+        name = shown_name(names[counts.index(min(counts))])
         raise DataError(f"column {name!r} puts all the rows in one cluster, and clustered errors need at least two.")
     factors = [sign * g / (g - 1) * (fit.observations - 1) / fit.df for sign, g in zip(signs, counts, strict=True)]
     scaled = [tuple(s.scaled(f, min(counts) - 1) for s in way) for way, f in zip(sandwiches, factors, strict=True)]
@@ -131,7 +132,7 @@ def _require_labels(names: list[str], missing: Sequence[Mask], rows: Any, origin
     for name, absent in zip(names, missing, strict=True):
         if absent[rows].any():
             raise DataError(
-                f"column {name.strip('<>')!r} has missing values in {origin}, so some fitted rows have no "
+                f"column {shown_name(name)!r} has missing values in {origin}, so some fitted rows have no "
                 "cluster. Fill them in, or leave those rows out of the fit."
             )
 
