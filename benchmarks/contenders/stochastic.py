@@ -77,16 +77,19 @@ def scikit_sparse(options: dict[str, Any], path: Path, penalty: float, best: flo
     x, y = load(path)
     excess = partial(_excess, x, y, penalty, best)
     average = options.get("average", 0) * len(y) or False  # given in epochs
-    make = partial(SGDRegressor, alpha=penalty, tol=None, random_state=0, **options | {"average": average})
-    growing, done = make(), []
 
-    def reaches(epochs: int) -> bool:
-        while len(done) < epochs:
-            done.append(growing.partial_fit(x, y))
-        return excess(growing) <= WITHIN
+    def make() -> Any:
+        # A seed would shuffle every epoch alike.
+        return SGDRegressor(alpha=penalty, random_state=np.random.RandomState(0), **options | {"average": average})
 
-    epochs = _fewest_epochs(reaches, 30, clock)
-    return excess(clock.time(lambda: make(max_iter=epochs).fit(x, y)))
+    def train(model: Any, epochs: int) -> Any:
+        while getattr(model, "t_", 1) <= epochs * len(y):
+            model.partial_fit(x, y)
+        return model
+
+    growing = make()
+    epochs = _fewest_epochs(lambda epochs: excess(train(growing, epochs)) <= WITHIN, 30, clock)
+    return excess(clock.time(lambda: train(make(), epochs)))
 
 
 def vowpal_sparse(
