@@ -1,10 +1,12 @@
 import os
 from pathlib import Path
 
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+dask.config.set({"streamreg.worker-timeout": "60s"})  # a broken cluster fails its tests soon
 
 settings.register_profile(
     "seeded",

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numcodecs
 import numpy as np
@@ -178,3 +179,29 @@ def test_nulls_and_nan_are_dropped_together_from_a_large_input():
     assert_close(model, frame_fit(frame[1:].dropna()))
     assert model.n_samples_dropped_ == frame.isna().any(axis=1).sum()
     np.testing.assert_array_equal(np.isnan(model.predict(table)), frame["a"][1:].isna())
+
+
+def test_a_lost_chunk_behind_dask(tmp_path):
+    x = np.arange(1.0, 10)
+    y = zarr.create_array(tmp_path / "y", data=2 * x, chunks=(3,))
+    (tmp_path / "y" / "c" / "1").unlink()
+    data = da.from_array(x[:, None]), da.from_zarr(tmp_path / "y") + 0
+    with pytest.raises(sr.DataError, match="c/1 of .*/y is absent"):
+        sr.LinearRegression().fit(*data)
+    with dask.config.set({"streamreg.absent-chunks": "fill"}):
+        assert_close(sr.LinearRegression().fit(*data), np.polyfit(x, y[:], 1)[::-1])
+
+
+def test_batches_that_differ_in_their_weights():
+    X, y = np.eye(3), np.ones(3)
+    with pytest.raises(sr.DataError, match="differ in their target or weights"):
+        sr.Ridge().fit(iter([(X, y), (X, y, y)]))
+
+
+def test_things_that_are_no_arrays_of_numbers():
+    with pytest.raises(sr.DataError, match="y is not an array of numbers: it is a generator"):
+        sr.Ridge().fit(np.eye(3), (i for i in range(3)))
+    with pytest.raises(sr.DataError, match="'x1' has 1 missing"):
+        sr.Ridge().fit(np.array([[1, pd.NA], [2, 3]]), [1, 2])
+    with pytest.raises(sr.DataError, match="feature -1 is absent"):
+        sr.Ridge(features=[-1]).fit(np.eye(3), np.ones(3))

@@ -51,6 +51,8 @@ def containers(frame, folder):
         "pandas and series": lambda: (frame[features], frame["y"]),
         "pandas nullable": lambda: (frame.convert_dtypes(), "y"),
         "pandas on arrow": lambda: (frame.convert_dtypes(dtype_backend="pyarrow"), "y"),
+        "dict": lambda: (frame.to_dict("list"), "y"),
+        "records": lambda: (frame.to_records(index=False), "y"),
         "polars": lambda: (pl.from_pandas(frame), "y"),
         "polars and series": lambda: (pl.from_pandas(frame[features]), pl.Series(y)),
         "polars lazy": lambda: (pl.from_pandas(frame).lazy(), "y"),
@@ -202,3 +204,46 @@ def test_a_zarr_group_has_runs_of_columns(tmp_path):
     assert model.terms_ == model.feature_names_in_.tolist() == ["X[0]", "X[1]", "X[2]"]
     picked = sr.LinearRegression(features=["X[2]", "X[0]"]).fit(tmp_path / "g.zarr", "y")
     assert_close(picked, sr.LinearRegression(features=["c", "a"]).fit(frame, "y"))
+
+
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.parametrize("how", ["merge", "shuffle"])
+def test_columns_of_a_shuffled_dask_frame_stay_paired(request, where, how):
+    if where == "cluster":
+        request.getfixturevalue("client")
+    frame = make_frame(2000)
+    lazy = dd.from_pandas(frame, npartitions=5)
+    mixed = lazy.merge(lazy[["a"]], on="a") if how == "merge" else lazy.shuffle("b")
+    X = mixed[["a", "b", "c"]]
+    assert_close(sr.LinearRegression().fit(X, mixed["y"]), frame_fit(frame))
+    for unpaired in ((X.values, mixed["y"].values), (X, frame["y"].to_numpy())):
+        with pytest.raises(sr.DataError, match="cannot be paired"):
+            sr.LinearRegression().fit(*unpaired)
+
+
+def test_several_zarr_arrays_do_not_share_one_y(tmp_path):
+    (first, y), (second, _) = (zarr_pair(np.eye(3), np.ones(3), tmp_path / name, (3, 3)) for name in "12")
+    with pytest.raises(sr.DataError, match="several zarr stores"):
+        sr.LinearRegression().fit([first.store.root, second.store.root], y)
+
+
+def test_a_pattern_works_in_a_folder_with_brackets(tmp_path, monkeypatch):
+    write_parts(make_frame(), tmp_path / "run[1]")
+    monkeypatch.chdir(tmp_path / "run[1]")
+    assert_close(sr.LinearRegression().fit("*.parquet", "y"), frame_fit(make_frame()))
+
+
+def test_numbers_wider_than_64_bits():
+    y = [1, 3, 7]
+    for X in (
+        pd.DataFrame({"x": np.array([0, 1, 3], np.longdouble) * 2.0**70}),
+        pd.DataFrame({"x": [0, 2**70, 3 * 2**70]}),
+        pl.DataFrame({"x": pl.Series([0, 2**70, 3 * 2**70], dtype=pl.Int128)}),
+    ):
+        assert_close(sr.LinearRegression().fit(X, y).coef_, [2.0**-69])
+
+
+def test_paths_from_a_glob_and_names_from_an_index(tmp_path):
+    frame = make_frame()
+    write_parts(frame, tmp_path)
+    assert_close(sr.LinearRegression().fit(tmp_path.glob("*"), frame.columns[3:]).coef_[0], frame_fit(frame)[1:])

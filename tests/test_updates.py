@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -303,3 +304,108 @@ def test_an_update_follows_a_new_penalty_and_refuses_new_features(tmp_path):
     assert_close(model.set_params(alpha=50).refresh(), fit_of(frame, alpha=50))
     with pytest.raises(ValueError, match="'features' changed after the fit"):
         model.set_params(features=["a"]).partial_fit()
+
+
+def test_an_append_that_has_written_all_but_the_old_last_chunk_is_not_counted(tmp_path):
+    store = Store(tmp_path / "g")
+    store.append(50)
+    model = sr.LinearRegression().fit(store.path, "y")
+    store.X.append(store.frame[["a", "b", "c"]][50:250].to_numpy())
+    store.y.resize((250,))
+    store.y[100:] = store.frame["y"][100:250].to_numpy()
+    with pytest.raises(sr.DataError, match="y has grown, but its chunk c/0"):
+        model.partial_fit()
+    store.y[50:100] = store.frame["y"][50:100].to_numpy()
+    assert_close(model.partial_fit(), frame_fit(store.frame[:250]))
+
+
+def test_a_copied_store_with_a_column_that_ends_in_zero_is_no_append(tmp_path):
+    store = Store(tmp_path / "g")
+    store.append(50)
+    store.y[49] = 0
+    for metadata in store.path.rglob("zarr.json"):
+        os.utime(metadata, (metadata.stat().st_mtime + 1,) * 2)
+    assert_close(sr.LinearRegression().fit(store.path, "y"), store.fit())
+
+
+def test_refresh_follows_a_corrected_scale_factor(tmp_path):
+    group = zarr.open_group(tmp_path / "g", mode="w")
+    for name, values in {"x": [1, 2, 3], "y": [2, 4, 6]}.items():
+        group.create_array(name, data=np.array(values), dimension_names=["row"])
+    model = sr.LinearRegression().fit(tmp_path / "g", "y")
+    group["y"].attrs["scale_factor"] = 10
+    assert_close(model.refresh(), [0, 20])
+
+
+def test_a_link_that_moves_to_a_new_snapshot_is_no_new_data(tmp_path):
+    put(tmp_path / "v1" / "0.parquet", 0)
+    frames = [put(tmp_path / "v2" / f"{i}.parquet", i) for i in range(2)]
+    os.symlink("v1", tmp_path / "current")
+    model = sr.LinearRegression().fit(tmp_path / "current", "y")
+    os.remove(tmp_path / "current"), os.symlink("v2", tmp_path / "current")
+    with pytest.raises(sr.DataError, match="v1/0.parquet.*twice"):
+        model.partial_fit()
+    assert_close(model.refresh(), fit_of(*frames))
+
+
+@pytest.mark.parametrize("estimator", [sr.LinearRegression, sr.SGDRegressor])
+def test_a_file_with_y_in_memory_cannot_be_counted_again(tmp_path, estimator):
+    y = put(tmp_path / "0.parquet", 0)["y"]
+    model = estimator(features=["a"]).fit(tmp_path, y)
+    with pytest.raises(sr.DataError, match="cannot tell which rows"):
+        model.partial_fit(tmp_path, y)
+
+
+def test_a_frame_of_targets_is_matched_by_name():
+    frame = make_frame()
+    old, new = frame[:100], frame[100:]
+    model = sr.LinearRegression().fit(old[["a", "b"]], old[["y", "c"]]).partial_fit(new[["b", "a"]], new[["c", "y"]])
+    assert_close(model.coef_[1], exact_fit(frame[["a", "b"]], frame["c"])[1:])
+    one = sr.LinearRegression().fit(sr.accumulate(old, ["y", "c"]), "c").partial_fit(new, "c")
+    assert_close(one.coef_, model.coef_[1])
+
+
+def test_sums_of_files_with_different_weights_do_not_add(tmp_path):
+    first, second = write_parts(make_frame().assign(w=2), tmp_path, 2)
+    with pytest.raises(sr.DataError, match="same sample_weight"):
+        sr.accumulate(first, "y", "w") + sr.accumulate(second, "y", features=["a", "b", "c"])
+
+
+def test_a_second_spelling_of_a_partition_number_is_refused(tmp_path):
+    put(tmp_path / "k=01" / "0.parquet", 0), put(tmp_path / "k=02" / "0.parquet", 1)
+    model = sr.LinearRegression(formula="y ~ a + C(k)").fit(tmp_path)
+    put(tmp_path / "k=1" / "0.parquet", 2)
+    with pytest.raises(sr.DataError, match="'k' was numbers"):
+        model.partial_fit()
+
+
+def test_sums_of_a_zarr_store_before_and_after_an_append_do_not_add(tmp_path):
+    store = Store(tmp_path / "g")
+    store.append(10)
+    before = sr.accumulate(store.path, "y")
+    store.append(10)
+    with pytest.raises(sr.DataError, match="twice"):
+        before + sr.accumulate(store.path, "y")
+
+
+def test_updates_from_several_threads_are_all_counted(tmp_path):
+    frames, model = [put(tmp_path / f"{i}.parquet", i) for i in range(8)], sr.LinearRegression()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda path: model.partial_fit(path, "y"), tmp_path.iterdir()))
+    assert_close(model, fit_of(*frames))
+
+
+def test_a_penalty_set_before_saving_takes_effect_after_loading(tmp_path):
+    frame = put(tmp_path / "0.parquet", 0)
+    sr.Ridge(1).fit(tmp_path, "y").set_params(alpha=50).save(tmp_path / "model.streamreg")
+    assert_close(sr.load(tmp_path / "model.streamreg").partial_fit(), fit_of(frame, alpha=50))
+
+
+def test_a_half_life_needs_a_unit_and_dates():
+    frame = make_frame().assign(at=pd.date_range("2026-01-01", periods=200))
+    by_type = [sr.Ridge(half_life=h, time_column="at").fit(frame, "y") for h in ("40D", np.timedelta64(40, "D"))]
+    assert_close(*by_type)
+    with pytest.raises(ValueError, match="no unit"):
+        sr.Ridge(half_life="40", time_column="at").fit(frame, "y")
+    with pytest.raises(sr.DataError, match="no date"):
+        sr.Ridge(half_life=1).fit(frame, "y").partial_fit(sr.accumulate(frame, "y", half_life=1))

@@ -131,7 +131,8 @@ def adapted(design: Design, table: Table, owner: str) -> Design:
             for name in variable.inputs:
                 table.field(name, "a feature")
         return design
-    others = [n for n, f in table.schema.items() if n not in (table.targets, table.weight) and not f.auxiliary]
+    taken = [*(table.targets if isinstance(table.targets, list) else [table.targets]), table.weight]
+    others = [n for n, f in table.schema.items() if n not in taken and not f.auxiliary]
     inputs = list(dict.fromkeys(name for v in design.feature_variables() for name in v.inputs))
     given, expected = (
         sum(s[n].width or 1 for n in names) for s, names in ((table.schema, others), (design.schema, inputs))

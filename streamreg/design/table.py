@@ -73,7 +73,7 @@ class Table(NamedTuple):
             name, pick = match[1], int(match[2])
         else:
             return str(feature), None
-        if not 0 <= pick < (width := self.schema[name].width or 0):
+        if pick not in range(width := self.schema[name].width or 0):
             raise DataError(
                 f"feature {feature!r} is absent from {self.origin}: {name} has {width} columns, counted from 0."
             )

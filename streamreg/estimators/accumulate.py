@@ -4,6 +4,7 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from streamreg.design.choice import Options
@@ -65,7 +66,9 @@ def forgetting_of(half_life: Any, time_column: str | None) -> Forgetting | None:
         if time_column is not None:
             raise ValueError("time_column has a use only together with half_life.")
         return None
-    if not isinstance(half_life, Real):
+    if isinstance(half_life, str) and not any(map(str.isalpha, half_life)) and ":" not in half_life:
+        raise ValueError(f'half_life={half_life!r} has no unit. Pass a number, or a duration such as "30D".')
+    if not isinstance(half_life, Real) or isinstance(half_life, np.timedelta64):
         if time_column is None:
             raise ValueError("a half_life that is a duration needs time_column; a plain number counts updates.")
         half_life = pd.Timedelta(half_life).total_seconds()

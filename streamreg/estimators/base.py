@@ -1,8 +1,11 @@
 """What every estimator does once it has coefficients: predict, score, save."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from functools import wraps
+from typing import Any, Literal, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -21,6 +24,20 @@ from streamreg.sources.resolve import Data, open_data
 from streamreg.store.history import MOST_COEFFICIENTS, History
 from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import Path, Revisions, write_model
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # not on the models, which must pickle
+
+
+def one_at_a_time(update: Method) -> Method:
+    """Updates of one model from several threads take turns, so that none is lost."""
+
+    @wraps(update)
+    def locked(model: Any, *args: Any, **kwargs: Any) -> Any:
+        with _LOCKS.setdefault(model, threading.RLock()):
+            return update(model, *args, **kwargs)
+
+    return cast(Method, locked)
 
 
 class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -193,6 +210,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
             "coding": predictor.coding.state(),
             "coef": predictor.coef,
             "intercept": predictor.intercept,
+            "params": self._fitted_with,
             "results": self._results,
             "history": self._history.state(),
         }
@@ -218,6 +236,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         model, fit = cls(**state["params"]), state["fit"]
         predictor = Predictor(Coding.from_state(fit["coding"]), fit["coef"], fit["intercept"])
         model._adopt(predictor, fit["results"], History.from_state(fit["history"]))
+        model._fitted_with = fit["params"]
         model._restore(state, credentials)
         model._revisions.update(revisions)
         return model

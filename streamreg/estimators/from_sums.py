@@ -11,14 +11,14 @@ from streamreg.design.design import Design
 from streamreg.design.narrowing import narrowed
 from streamreg.errors import DataError, some
 from streamreg.estimators.accumulate import count_all, forgetting_of
-from streamreg.estimators.base import LinearModel
+from streamreg.estimators.base import LinearModel, one_at_a_time
 from streamreg.estimators.checkpoint import Checkpoint
 from streamreg.moments.normal import NormalEquations, normal_equations
 from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
 from streamreg.passes.planning import design_for_rows
 from streamreg.passes.predicting import Predictor
 from streamreg.passes.summing import check_sums, require_rows
-from streamreg.sources.resolve import Data, open_data
+from streamreg.sources.resolve import Data, open_data, require_addable
 from streamreg.sources.stored import StoredSource
 from streamreg.store.history import History
 from streamreg.store.ledger import Credentials
@@ -78,8 +78,10 @@ class SumsModel(LinearModel):
             self._call = None
             return self
         with Checkpoint(checkpoint, self._identity(), data, self._revisions) as saved:
-            state = saved.saved_state()
-            resumed = Moments.from_state(state["moments"], Credentials()).as_first_fit() if state else resumed
+            state = saved.saved_state() or {}
+            resumed = (
+                Moments.from_state(state["moments"], Credentials()).as_first_fit() if "moments" in state else resumed
+            )
             moments = count_all(
                 data, options, resumed, lambda so_far: saved.offer(lambda: {"moments": so_far().state()})
             )
@@ -88,6 +90,7 @@ class SumsModel(LinearModel):
         self.save(checkpoint, saved.storage_options)
         return self
 
+    @one_at_a_time
     def partial_fit(
         self,
         X: Any = None,
@@ -111,18 +114,22 @@ class SumsModel(LinearModel):
             return self.fit(X, y, sample_weight)
         moments = self._updatable()
         if isinstance(X, Moments):
+            if moments.design.forgetting and not moments.design.forgetting.column:
+                raise DataError("sums carry no date for a half_life that counts updates. Pass their rows instead.")
             added = moments.with_segments(X.segments_in(moments.design))
             return self._update((moments + X, added.tally), "these sums")
         if X is None:
             sources = remembered_sources(moments.sources, moments.credentials)
         else:
-            data = open_data(X, y, sample_weight)
+            data = self._more_data(X, y, sample_weight)
             if not isinstance(data.source, StoredSource):
+                require_addable(data.source)
                 design = design_for_rows(moments.design, data, type(self).__name__)
                 return self._update(add_rows(moments, data.source, design, design.request()), data.source)
             sources = [self._stored(data)]
         return self._update(add_new_files(moments, sources, keep_deleted, unreadable == "skip"), sources[0])
 
+    @one_at_a_time
     def refresh(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
         """Become a fresh fit of the sources as they are now, re-reading only what that takes.
 
@@ -133,7 +140,7 @@ class SumsModel(LinearModel):
         if X is None:
             sources = remembered_sources(moments.sources, moments.credentials)
         else:
-            sources = [self._stored(open_data(X, y, sample_weight))]
+            sources = [self._stored(self._more_data(X, y, sample_weight))]
         return self._update(follow(moments, sources, moments.design.request()), sources[0])
 
     def _updatable(self) -> Moments:
@@ -145,6 +152,12 @@ class SumsModel(LinearModel):
                 f"{some(changed)} changed after the fit, and the sums depend on it. Call fit to start again."
             )
         return self.moments_
+
+    def _more_data(self, X: Any, y: Any, sample_weight: Any) -> Data:
+        """A model of one of the sums' targets still updates them all."""
+        data, own = open_data(X, y, sample_weight), self._predictor.coding.design.target_labels()
+        chosen = own != self.moments_.design.target_labels() and own in (data.targets, [data.targets])
+        return data._replace(targets=None) if chosen else data
 
     def _stored(self, data: Data) -> StoredSource:
         return stored_like(self.moments_.design, data, type(self).__name__)

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.errors import DataError
+from streamreg.estimators.base import one_at_a_time
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, require_number, run, schedule_of
@@ -22,7 +23,7 @@ from streamreg.passes.summing import require_rows
 from streamreg.solvers.adaptive import Learned, settled_at
 from streamreg.solvers.conjugate import ConjugateGradients, Objective
 from streamreg.solvers.textbook import Walk
-from streamreg.sources.resolve import Data, open_data
+from streamreg.sources.resolve import Data, open_data, require_addable
 from streamreg.sources.stored import StoredSource
 from streamreg.store.history import History
 from streamreg.store.journal import Journal, flattened, restored
@@ -130,6 +131,7 @@ class SGDRegressor(PassesModel):
             self._fit_resumably(data, lot, start, checkpoint, lambda journal: self._fit(lot, start, journal, History()))
         return self
 
+    @one_at_a_time
     def partial_fit(
         self,
         X: Any = None,
@@ -156,6 +158,7 @@ class SGDRegressor(PassesModel):
             if isinstance(data.source, StoredSource):
                 sources = [stored_like(design, data, type(self).__name__)]
             else:
+                require_addable(data.source)
                 sources, design = [data.source], design_for_rows(design, data, type(self).__name__)
         return survey_and_read(
             lambda mapper: Lot.new_in(sources, design, design.request(), self._provenance, keep_deleted, mapper),
@@ -163,6 +166,7 @@ class SGDRegressor(PassesModel):
             unreadable == "skip",
         )
 
+    @one_at_a_time
     def refresh(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
         """Become a fresh fit of the sources as they are now. SGD cannot unlearn, so any change starts it over."""
         self._require_fitted()

@@ -12,6 +12,8 @@ from streamreg.errors import DataError
 from streamreg.output.destination import Destination
 from streamreg.output.parquet import ParquetWriter, Written, WrittenRows, common_schema
 from streamreg.sources.base import Source
+from streamreg.sources.beside import Beside
+from streamreg.sources.lazy import DaskTable
 from streamreg.sources.listing import Location, Path
 from streamreg.sources.stored import StoredSource
 
@@ -28,7 +30,7 @@ def write_table(
     storage_options: dict[str, Any] | None,
 ) -> int:
     """Write `table` of each batch, and return the number of rows."""
-    source_itself = getattr(source, "_inner", source)  # without the arrays beside it
+    source_itself = source.inner if isinstance(source, Beside) else source
     stored = source_itself if isinstance(source_itself, StoredSource) else None
     inputs = stored.location if stored else _dask_files(source_itself)
     with Destination(path, storage_options, overwrite, inputs, stored.listing if stored else None) as destination:
@@ -55,10 +57,9 @@ def write_table(
 
 def _dask_files(source: Source) -> Location | None:
     """The local parquet that a dask frame reads, as far as its expression tells."""
-    expression = getattr(getattr(source, "_data", None), "expr", None)
-    steps = (
-        [step for step in expression.walk() if "ReadParquet" in type(step).__name__] if expression is not None else []
-    )
+    if not (isinstance(source, DaskTable) and source.named):
+        return None
+    steps = [step for step in source.data.expr.walk() if "ReadParquet" in type(step).__name__]
     given = [step.operand("path") for step in steps]
     paths = [str(path) for some in given for path in (some if isinstance(some, list | tuple) else [some])]
     local = [path for path in paths if "://" not in path]

@@ -54,7 +54,7 @@ def add_new_files(
 
     def survey(mapper: Mapper) -> tuple[list[Segment], dict[str, Found]]:
         found = review(moments.ledger, sources, request, moments.updates, mapper=mapper)
-        entries = additions_only(moments.ledger, found, sources, keep_deleted)
+        entries = additions_only(moments.ledger, found, sources, moments.sources, keep_deleted)
         return [Segment({name: entries[name] for name in s.entries}, s.tally) for s in moments.segments], found.new
 
     return survey_and_read(

@@ -68,7 +68,7 @@ class Lot(NamedTuple):
         found = review(known.ledger, stored, request, mapper=mapper)
         read = {name: new.entry for name, new in found.new.items()}
         provenance = Provenance(
-            additions_only(known.ledger, found, stored, keep_deleted) | read,
+            additions_only(known.ledger, found, stored, known.sources, keep_deleted) | read,
             merged_specs([*known.sources, *(source.spec() for source in stored)]),
             credentials_with(known.credentials, stored),
             known.loose,

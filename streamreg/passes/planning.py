@@ -46,13 +46,16 @@ def design_for_rows(design: Design, data: Data, owner: str) -> Design:
         fields = {name: table.field(name, "as in the fit") for name in names}
         fields |= {weight: table.numeric(weight, "as in the fit")} if weight else {}
         design = replace(design, schema=fields | design.schema, weight=weight)
-        return adapted(design, table._replace(targets=names[0], weight=weight), owner)
+        return adapted(design, table._replace(targets=names, weight=weight), owner)
     if data.weight is None and design.weight != WEIGHT and design.weight in table.schema:
         table = table._replace(weight=design.weight)
     if any(isinstance(target, Computed) for target in design.targets):
         raise DataError(
             f"the model's formula computes its target, {some(design.target_labels())}, from X. Leave y out."
         )
+    labels = design.target_labels()
+    if isinstance(table.targets, list) and sorted(table.targets) == sorted(labels):
+        table = table._replace(targets=labels)
     changed = with_targets(design, table)
     before, after = design.target_labels(), changed.target_labels()
     by_name = TARGET not in (design.targets[0].name, changed.targets[0].name)

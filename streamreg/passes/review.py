@@ -11,7 +11,7 @@ from streamreg.errors import DataError, some
 from streamreg.sources.base import Mapper, Partition
 from streamreg.sources.hive import folder_values
 from streamreg.sources.stored import StoredSource, Survey, Unit
-from streamreg.store.ledger import Entry, Ledger
+from streamreg.store.ledger import Entry, Ledger, Spec, merged_specs
 
 
 class Found(NamedTuple):
@@ -75,7 +75,11 @@ def _file(result: Review, unit: Unit, survey: Survey, earlier: Entry | None, upd
 
 
 def additions_only(
-    ledger: Mapping[str, Entry], result: Review, sources: Sequence[StoredSource], keep_deleted: bool
+    ledger: Mapping[str, Entry],
+    result: Review,
+    sources: Sequence[StoredSource],
+    known: Sequence[Spec],
+    keep_deleted: bool,
 ) -> Ledger:
     """The ledger's entries as they now stand, provided that adding the new units counts no row twice."""
     if result.changed:
@@ -91,8 +95,12 @@ def additions_only(
         return entries
     arrivals = {(posixpath.basename(name), found.entry.version) for name, found in result.new.items()}
     moved = {name for name in unlisted if (posixpath.basename(name), ledger[name].version) in arrivals}
-    near = unlisted if keep_deleted else [*moved, *_beside(unlisted, result.new, sources)]
-    gone = sorted({name for source in sources for name in source.gone(near)})
+    specs = merged_specs(source.spec() for source in sources)
+    # Where all the model's sources were listed, a file that they lack is gone even if it lives on, as behind a link.
+    everything = merged_specs([*specs, *known]) == specs
+    roots = [""] if everything else [f"{root}/" for source in sources for root in source.root_names()]
+    near = unlisted if keep_deleted else [*moved, *_beside(unlisted, result.new, roots)]
+    gone = sorted(set(near) if everything else {name for source in sources for name in source.gone(near)})
     if blocking := [name for name in gone if name in moved or not keep_deleted]:
         raise DataError(
             f"{some(blocking, 5)} was counted and is gone, while {some(result.new, 5)} appeared. If the rows were "
@@ -102,10 +110,10 @@ def additions_only(
     return entries | {name: ledger[name]._replace(deleted=True) for name in gone}
 
 
-def _beside(names: Sequence[str], new: Collection[str], sources: Sequence[StoredSource]) -> list[str]:
+def _beside(names: Sequence[str], new: Collection[str], searched: Sequence[str]) -> list[str]:
     """Those of the names whose rows could now be in a new file: in the same tree, and not another partition."""
     folders = {posixpath.dirname(name) for name in new}
-    roots = tuple(f"{root}/" for root in (*folders, *(root for source in sources for root in source.root_names())))
+    roots = (*searched, *(f"{folder}/" for folder in folders))
 
     def may_share_rows(folder: str) -> bool:
         keys = folder_values(folder)

@@ -42,7 +42,7 @@ class Beside(Source):
     """`arrays` are columns in memory or `ChunkedArray`s."""
 
     def __init__(self, inner: Source, arrays: dict[str, Any]) -> None:
-        self._inner, self._arrays = inner, arrays
+        self.inner, self._arrays = inner, arrays
         self.named = inner.named
         self.in_memory = inner.in_memory
 
@@ -50,19 +50,19 @@ class Beside(Source):
         fields = {
             n: numpy_field(a.array.dtype, a.shape) if _is_chunked(a) else field_of(a) for n, a in self._arrays.items()
         }
-        return self._inner.schema() | fields
+        return self.inner.schema() | fields
 
     def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
-        inner = self._inner.partitions(_without(request, self._arrays), mapper)
+        inner = self.inner.partitions(_without(request, self._arrays), mapper)
         if any(part.rows is None for part in inner):
             raise DataError(
-                f"the rows of {self._inner} cannot be counted before it is read, so {some(self._arrays)} cannot "
+                f"the rows of {self.inner} cannot be counted before it is read, so {some(self._arrays)} cannot "
                 "be matched with them. Store it as a column there, and pass the column's name."
             )
         total = sum(part.rows or 0 for part in inner)
         for name, array in self._arrays.items():
             if length(array) != total:
-                raise different_lengths(str(self._inner), total, name, length(array))
+                raise different_lengths(str(self.inner), total, name, length(array))
         parts: list[Partition] = []
         start = 0
         for part in inner:
@@ -71,4 +71,4 @@ class Beside(Source):
         return parts
 
     def __str__(self) -> str:
-        return str(self._inner)
+        return str(self.inner)

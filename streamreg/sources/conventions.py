@@ -76,6 +76,13 @@ def _fill_values(array: Any) -> list[Any]:
     return [array.dtype.type(value) for value in values if value == value]
 
 
+def decoding(array: Any) -> list[Any]:
+    """Everything beside the chunks that decides what an array's values are."""
+    keys = ("_FillValue", "missing_value", "_Unsigned", "scale_factor", "add_offset", "calendar")
+    times = array.attrs["units"] if _time_units(array) or _duration_unit(array) else None
+    return [str(array.dtype), str(array.fill_value), times, *map(array.attrs.get, keys)]
+
+
 def decoded(stored: Any, array: Any) -> Any:
     """The values that stored numbers stand for: NaN for the fill value, scaled and offset, or times."""
     if stored.dtype.kind in "TOU" and (array.attrs.get(CATEGORY) or "missing_value" in array.attrs):

@@ -1,7 +1,7 @@
 """What all tables of one-file-a-unit share: choosing the files, partition folders and filters."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -61,6 +61,11 @@ class FileUnit:
         """Refuse the file unless its own columns and its folders' give what the pass needs."""
         folders = {key: self.reading.hive[key] for key in self._folder_keys() if key not in stored}
         for key in folders.keys() & request.fields.keys():
+            if key in request.labels and (folders[key].kind, request.fields[key].kind) == ("text", "number"):
+                raise DataError(
+                    f"column {key!r} was numbers in the fit, and with {self.url} its folders' names are text, or "
+                    "spell one number in two ways. Rename the folder, or fit again."
+                )
             folders[key] = request.fields[key]
             if hive_value(self.file.path, key, folders[key].kind) is None and not request.nulls_allowed:
                 raise missing_values(key, None, self.url)
@@ -138,7 +143,7 @@ class FileTable(StoredSource):
     def schema(self) -> Schema:
         return self._schema
 
-    def units(self, request: Request, counted: Collection[str] = ()) -> list[Unit]:
+    def units(self, request: Request, counted: Mapping[str, Any] | None = None) -> list[Unit]:
         if not self.options["filters"] or not self._files:
             return [*self._units(Filter(), {})]
         return [*self._units(bound_filter(self.options["filters"], self.schema(), self), self.schema())]

@@ -1,5 +1,6 @@
 """Dask arrays and frames."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from dask.base import get_scheduler, optimize
 from dask.core import flatten
 
 from streamreg.batch import Field, Request, Schema, Tiles
+from streamreg.errors import DataError
 from streamreg.sources.base import (
     ARRAY,
     BATCH_BYTES,
@@ -22,6 +24,7 @@ from streamreg.sources.base import (
 )
 from streamreg.sources.memory import Rows, as_column, field_of, frame_columns, length, require_matrix
 
+_UNORDERED = re.compile("diskshuffle|shuffle-?transfer|hash-join-transfer")  # in the names of tasks
 _UNALIGNED = (
     "They are cut differently, and their lengths are unknown. Take both from one frame, "
     "or pass dask arrays after compute_chunk_sizes()."
@@ -99,22 +102,22 @@ class DaskTable(Source):
         self.named = not _is_array(data)
         if not self.named:
             require_matrix(data.shape)
-        self._data, self._beside = data, beside
+        self.data, self._beside = data, beside
 
     def with_beside(self, more: dict[str, Any]) -> "DaskTable":
-        return DaskTable(self._data, self._beside | more)
+        return DaskTable(self.data, self._beside | more)
 
     def schema(self) -> Schema:
-        own = self._frame_schema() if self.named else {ARRAY: _field(self._data)}
+        own = self._frame_schema() if self.named else {ARRAY: _field(self.data)}
         return own | {name: _field(collection) for name, collection in self._beside.items()}
 
     def _frame_schema(self) -> Schema:
-        require_matrix((0, len(getattr(self._data, "columns", ()))) if self._data.ndim == 2 else (None,))
-        return {name: field_of(column) for name, column in frame_columns(self._data._meta_nonempty).items()}
+        require_matrix((0, len(getattr(self.data, "columns", ()))) if self.data.ndim == 2 else (None,))
+        return {name: field_of(column) for name, column in frame_columns(self.data._meta_nonempty).items()}
 
     def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
         check_schema(self.schema(), request, "X")
-        data = self._data
+        data = self.data
         if self.named:
             data = data[
                 [name for name in data.columns if str(name) in request.fields and str(name) not in self._beside]
@@ -156,16 +159,35 @@ def _graph(collections: dict[str | None, Any]) -> tuple[dict[Any, Any], list[lis
     keys = []
     arrays = iter(optimize(*filter(_is_array, collections.values())))
     alone = len(collections) == 1
+    shuffled = not alone and _shuffled_alike(collections)
     for collection in collections.values():
         if _is_array(collection):
             collection = next(arrays)
         elif alone:
             collection = collection.optimize()
         else:
-            collection = _lowered(collection)
+            # Simplifying would give X and y a shuffle each, and so their rows in different orders.
+            collection = collection.expr.lower_completely() if shuffled else _lowered(collection)
         graph.update(collection.__dask_graph__())
         keys.append([list(flatten([band], list)) for band in collection.__dask_keys__()])
     return graph, keys
+
+
+def _shuffled_alike(collections: dict[str | None, Any]) -> bool:
+    """Whether the rows go through a shuffle, which leaves them in no fixed order. All must then share it."""
+
+    def shuffles(collection: Any) -> frozenset[str]:
+        graph = (collection if _is_array(collection) else collection.expr.lower_completely()).__dask_graph__()
+        names = {str(key[0] if isinstance(key, tuple) else key) for key in graph}
+        return frozenset(name for name in names if _UNORDERED.search(name))
+
+    found = set(map(shuffles, collections.values()))
+    if len(found) > 1:
+        raise DataError(
+            "X and y are not columns of one dask frame, and a merge or shuffle leaves rows in no fixed order, so "
+            'they cannot be paired. Pass the whole frame and a column name: fit(frame, "y").'
+        )
+    return bool(found.pop())
 
 
 def _lowered(frame: Any) -> Any:
@@ -186,9 +208,7 @@ def _recut(collections: dict[str | None, Any]) -> tuple[dict[str | None, Any], l
         data = _sized(data)
         sizes = list(data.chunks[0])
     else:
-        graph = dict((lowered := _lowered(data)).__dask_graph__())
-        lengths = {(f"{lowered._name}-length", i): (len, key) for i, key in enumerate(lowered.__dask_keys__())}
-        sizes = list((get_scheduler() or threaded.get)(graph | lengths, list(lengths)))
+        sizes = _lengths(_lowered(data))
     recut = {first: data}
     for name, collection in others:
         array = _sized(collection)
@@ -201,4 +221,16 @@ def _recut(collections: dict[str | None, Any]) -> tuple[dict[str | None, Any], l
 def _sized(collection: Any) -> Any:
     if _is_array(collection):
         return collection if _known_sizes(collection) else collection.copy().compute_chunk_sizes()
-    return collection.astype(float).to_dask_array(lengths=True)
+    # Dask's own to_dask_array counts the rows of other partitions than those that it then converts.
+    import dask.array as da
+
+    lowered, tail = _lowered(collection.astype(float)), collection._meta.shape[1:]
+    name = f"{lowered._name}-values"
+    blocks = {(name, i, *(0 for _ in tail)): (np.asarray, key) for i, key in enumerate(lowered.__dask_keys__())}
+    chunks = tuple(_lengths(lowered)), *((size,) for size in tail)
+    return da.Array(dict(lowered.__dask_graph__()) | blocks, name, chunks, dtype=float)
+
+
+def _lengths(lowered: Any) -> list[int]:
+    lengths = {(f"{lowered._name}-length", i): (len, key) for i, key in enumerate(lowered.__dask_keys__())}
+    return list((get_scheduler() or threaded.get)(dict(lowered.__dask_graph__()) | lengths, list(lengths)))

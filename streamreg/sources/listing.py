@@ -181,6 +181,8 @@ def _looks_like_folder(path: str) -> bool:
 
 def _absolute(url: str) -> str:
     path = os.path.expanduser(url.rpartition("://")[2])
+    if glob.has_magic(path) and glob.has_magic(os.getcwd()) and not os.path.exists(path):
+        path = os.path.join(glob.escape(os.getcwd()), path)
     # ".." after a symbolic link does not cancel it.
     return os.path.realpath(path) if ".." in path.split("/") else os.path.abspath(path)
 

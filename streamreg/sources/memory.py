@@ -69,16 +69,22 @@ def as_column(values: Any, name: str) -> Column:
         array = np.asarray(values)
         if array.dtype.kind == "c":
             raise ValueError("Complex data not supported")
+        if array.dtype == object and array.ndim:
+            array = np.where(pd.isna(array), np.nan, array)
+        elif array.dtype == object:
+            raise ValueError(f"it is a {type(values).__name__}")
         return array if array.dtype.kind in "fiubmM" and array.itemsize <= 8 else array.astype(float)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise DataError(f"{name} is not an array of numbers: {error}. For categories, pass a frame.") from error
 
 
 def _pandas_column(series: pd.Series, name: str) -> Column:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "fiubc":
-        return series.to_numpy()
+        return series.to_numpy(float if series.dtype.kind == "f" and series.dtype.itemsize > 8 else None)
     try:
         return pa.array(series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series)
+    except OverflowError:
+        return series.to_numpy(float, na_value=np.nan)
     except pa.ArrowException as error:
         raise DataError(f"column {name!r} mixes types ({error}). Convert it to numbers or to text.") from error
 
@@ -92,7 +98,8 @@ def is_frame(value: Any) -> bool:
 def frame_columns(frame: Any, only: Any = None) -> dict[str, Column]:
     """The columns of a frame by name, without a copy where that is possible."""
     if not isinstance(frame, pd.DataFrame | pa.Table | pa.RecordBatch):
-        frame = frame.to_arrow()
+        wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]  # Arrow has none
+        frame = frame.cast(dict.fromkeys(wide, float)).to_arrow()
     pandas = isinstance(frame, pd.DataFrame)
     names = [str(name) for name in (frame.columns.tolist() if pandas else frame.column_names)]
     if len(set(names)) < len(names):

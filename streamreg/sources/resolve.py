@@ -3,9 +3,11 @@
 import os
 import sys
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import dask.config
+import pandas as pd
 import pyarrow as pa
 
 from streamreg.batch import Batch, Request, Schema
@@ -31,18 +33,62 @@ class Data(NamedTuple):
 
 
 def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
+    y = y.tolist() if isinstance(y, pd.Index) and _is_names(y.tolist()[:1]) else y
     if (items := _items(X)) is not None:
-        return _Stream.open(items, y, sample_weight)
-    lazy = _is_dask(X)
+        first = list(islice(items, 1))
+        if not _is_names(first, os.PathLike):
+            return _Stream.open(chain(first, items), y, sample_weight)
+        X = sorted([*first, *items])  # from Path.glob
+    if lazy := _is_dask(X):
+        _require_chunks(X, y, sample_weight)
     source = DaskTable(X, {}) if lazy else _open(X)
     names: dict[str, Any] = {TARGET: None, WEIGHT: None}
-    beside = {}
+    beside: dict[str, Any] = {}
     for name, value in ((TARGET, y), (WEIGHT, sample_weight)):
         if _is_names(value) and source.named:
             names[name] = value if isinstance(value, str) else list(value)
+        elif name == TARGET and (columns := _named_targets(value, source)):
+            names[name] = columns
+            beside |= {column: _open_beside(value[column], column, source) for column in columns}
         elif value is not None:
             names[name], beside[name] = name, _open_beside(value, name, source)
     return Data(_joined(X, source, beside) if beside else source, names[TARGET], names[WEIGHT])
+
+
+def _require_chunks(*collections: Any) -> None:
+    """`dask.array.from_zarr` would read a lost chunk as the fill value, so look for its arrays in the graphs."""
+    if "zarr" not in sys.modules or dask.config.get("streamreg.absent-chunks", "raise") == "fill":
+        return
+    layers = (
+        getattr(getattr(c, "dask", None), "layers", {}) for c in collections if hasattr(c, "chunks") and _is_dask(c)
+    )
+    held = (
+        layer[name]
+        for some_layers in layers
+        for name, layer in some_layers.items()
+        if name.startswith("original-") and name in layer
+    )
+    for array in (getattr(value, "value", value) for value in held):
+        if _is_zarr(array) and (table := located(array)) and (key := table.first_absent_chunk()):
+            raise DataError(
+                f"chunk {key} of {table} is absent, and dask would read it as the fill value. If absent chunks "
+                'do mean that, say so with dask.config.set({"streamreg.absent-chunks": "fill"}).'
+            )
+
+
+def _named_targets(y: Any, source: Source) -> list[str]:
+    """The columns of a y that is a frame of several, so that later calls match them by name."""
+    names = list(getattr(y, "column_names", None) or getattr(y, "columns", ()))
+    usable = len(set(names)) == len(names) > 1 and _is_names(names) and not source.schema().keys() & names
+    return names if usable else []
+
+
+def require_addable(source: Source) -> None:
+    if isinstance(source, Beside) and isinstance(source.inner, StoredSource):
+        raise DataError(
+            f"{source} is stored and its y or weights are in memory, so an update cannot tell which rows it has "
+            "counted. Store them beside X and name them, or pass the new rows of X from memory too."
+        )
 
 
 def with_columns(data: Data, arrays: dict[str, Any]) -> Data:
@@ -79,6 +125,10 @@ def _open(X: Any) -> Source:
         source = _open_paths(X)
     elif _is_zarr(X):
         source = located(X) or OpenZarr(X)
+    elif isinstance(X, dict) or getattr(getattr(X, "dtype", None), "names", None):
+        return MemoryTable(pd.DataFrame(X))
+    elif hasattr(X, "data_vars"):
+        raise DataError("X is an xarray Dataset. Pass the path of its zarr store, or X.to_dask_dataframe().")
     else:
         return MemoryTable(X)
     if isinstance(source, StoredSource):
@@ -121,6 +171,7 @@ def _open_beside(value: Any, name: str, source: Source) -> Any:
 
 def _joined(X: Any, source: Source, beside: dict[str, Any]) -> Source:
     if isinstance(source, ZarrTable) and all(isinstance(value, ZarrTable) for value in beside.values()):
+        source.only_node()
         others = {name: [t.location.urls[0], t.options["absent_chunks"]] for name, t in beside.items()}
         joined = ZarrTable(source.location.urls, source.location.store.options, source.options["absent_chunks"], others)
         joined.listing = source.listing
@@ -161,11 +212,21 @@ class _Stream(Source, Partition):
     @classmethod
     def open(cls, items: Iterator[Any], y: Any, sample_weight: Any) -> Data:
         if not all(value is None or _is_names(value) for value in (y, sample_weight)):
-            raise DataError("with an iterator of batches, pass column names, or yield (X, y) for each batch.")
-        opened = (open_data(*item) if isinstance(item, tuple) else open_data(item, y, sample_weight) for item in items)
+            raise DataError("X is read as a stream of batches, so pass column names, or yield (X, y) for each batch.")
+        given = y, sample_weight
+        opened = (
+            open_data(*item, *given[len(item) - 1 :]) if isinstance(item, tuple) else open_data(item, *given)
+            for item in items
+        )
         if (first := next(opened, None)) is None:
             raise DataError("the iterator is empty or used up, so there are no rows.")
-        return first._replace(source=cls(first.source, (data.source for data in opened)))
+
+        def alike(data: Data) -> Source:
+            if (data.targets, data.weight) != (first.targets, first.weight):
+                raise DataError("the batches of X differ in their target or weights. Give them alike in every batch.")
+            return data.source
+
+        return first._replace(source=cls(first.source, map(alike, opened)))
 
     def schema(self) -> Schema:
         return self._schema

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -60,8 +60,8 @@ class StoredSource(Source):
         """Whether some of the listed files are in this format."""
 
     @abstractmethod
-    def units(self, request: Request, counted: Collection[str] = ()) -> list[Unit]:
-        """The units as listed. Where their bounds are a choice, it keeps those of the names `counted`."""
+    def units(self, request: Request, counted: Mapping[str, Any] | None = None) -> list[Unit]:
+        """The units as listed. Where their bounds are a choice, it keeps those in the ledger `counted`."""
 
     @cached_property
     def listing(self) -> Listing:

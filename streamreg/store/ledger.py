@@ -30,6 +30,12 @@ def ledger_from_state(state: dict[str, Any]) -> Ledger:
     return dict(zip(state["name"], map(Entry._make, entries), strict=True))
 
 
+def in_both(first: Ledger, second: Ledger) -> list[str]:
+    """The files and zarr stores that both have counted. A store is always counted from its first row."""
+    a, b = ({name.partition("/#rows=")[0] for name in ledger} for ledger in (first, second))
+    return sorted(a & b)
+
+
 def merged_specs(specs: Iterable[Spec]) -> tuple[Spec, ...]:
     """Sources that differ only in their paths, on one file system, become one."""
     merged: dict[str, Spec] = {}

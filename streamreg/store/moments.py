@@ -11,7 +11,7 @@ import numpy as np
 from streamreg.design.design import Design
 from streamreg.errors import DataError, some
 from streamreg.moments.sums import Sums, add_pairwise
-from streamreg.store.ledger import Credentials, Ledger, Spec, ledger_from_state, ledger_state, merged_specs
+from streamreg.store.ledger import Credentials, Ledger, Spec, in_both, ledger_from_state, ledger_state, merged_specs
 from streamreg.store.modelfile import Path, Revisions, write_model
 
 Tally: TypeAlias = tuple[Sums, ...]  # one for each fold of a cross-validation, or just one
@@ -100,10 +100,17 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        if shared := sorted(self.ledger.keys() & other.ledger.keys()):
+        if shared := in_both(self.ledger, other.ledger):
             raise DataError(f"both sums have counted {some(shared, 3)}: adding them would count rows twice.")
+        if other.ledger and other.design.weight != self.design.weight:
+            raise DataError(
+                f"one of the sums has the weights {self.design.weight!r} and the other {other.design.weight!r}, so "
+                "their files could not be read again alike. Accumulate both with the same sample_weight."
+            )
+        dropping = other.design.missing == "drop" != self.design.missing
         return self.with_segments(
             [*self.segments, *other.segments_in(self.design)],
+            design=replace(self.design, missing="drop") if dropping else self.design,
             sources=merged_specs([*self.sources, *other.sources]),
             updates=max(self.updates, other.updates),
             credentials=Credentials(other.credentials | self.credentials),

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import hashlib
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
 from streamreg.batch import Request, Schema
 from streamreg.errors import DataError
 from streamreg.filesystem import REQUESTS_AT_ONCE, ZARR_MARKERS, File
+from streamreg.sources.appends import Member, ZarrRows
 from streamreg.sources.base import ARRAY, check_schema
 from streamreg.sources.conventions import group_schema
 from streamreg.sources.listing import Listing, Paths
-from streamreg.sources.ranges import RowRange, common_length, cut_rows
-from streamreg.sources.stored import StoredSource, Survey, Unit, digest
+from streamreg.sources.ranges import common_length, cut_rows
+from streamreg.sources.stored import StoredSource, Unit
 from streamreg.values import numpy_field
 
 if TYPE_CHECKING:
@@ -38,72 +37,6 @@ def read_zarr(
     if absent_chunks not in ("raise", "fill"):
         raise ValueError(f'absent_chunks must be "raise" or "fill", not {absent_chunks!r}.')
     return ZarrTable(path, storage_options, absent_chunks=absent_chunks)
-
-
-class _Member(NamedTuple):
-    """One array, with the files of it that a range of rows touches."""
-
-    array: ChunkedArray
-    files: list[tuple[str, int, File | None]]  # the key, the row at which it ends, and the file if present
-    resized: float  # when its metadata was last written
-
-
-@dataclass(repr=False)
-class _Unit:
-    name: str
-    members: dict[str, _Member]
-    start: int
-    stop: int
-    length: int
-
-    @property
-    def stamp(self) -> str:
-        return digest([file and file.version for member in self.members.values() for _, _, file in member.files])
-
-    def survey(self, request: Request, earlier: str | None) -> Survey:
-        for array, files, resized in self.members.values():
-            for key, end, file in files:
-                if file is None and not array.fill_absent:
-                    raise array.absent(key)
-                if end >= self.length == self.stop and (file is None or file.modified < resized):
-                    self._refuse_unwritten_tail(array, key, file)
-        arrays = {name: member.array for name, member in self.members.items()}
-        part = RowRange(arrays, self.name.rpartition("/#")[0], self.start, self.stop)
-        version = self._version(self.length)
-        same = earlier is not None and earlier in (version, self._version(int(earlier.partition(":")[0])))
-        return Survey([part], version, same=same)
-
-    def _refuse_unwritten_tail(self, array: ChunkedArray, key: str, file: File | None) -> None:
-        """An append resizes first and writes second. In between, new rows read as the fill value."""
-        if file is not None:
-            fill = array.array.fill_value or 0
-            last = array.reader().stored_rows(self.stop - 1, self.stop)
-            if not array.fill_absent and all(((tile == fill) | (tile != tile)).all() for tile in last):
-                raise DataError(
-                    f"{array.url} was resized after its chunk {key} was written, and its last row holds only the "
-                    "fill value: an append is in progress, or was cut short. Try again when it is done. If those "
-                    'rows are real, pass sr.read_zarr(path, absent_chunks="fill").'
-                )
-
-    def _version(self, length: int) -> str:
-        """What the rows were when the store had this length.
-
-        An append rewrites the last, partly filled chunk, so rows in it are known by value, not by file.
-        """
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            each = pool.map if "://" in self.name else map
-            return f"{length}:{digest(*each(partial(self._content, length), self.members.values()))}"
-
-    def _content(self, length: int, member: _Member) -> str:
-        state = hashlib.blake2b(digest_size=8)
-        array, files, _ = member
-        state.update(repr([file and file.version for _, end, file in files if end <= length]).encode())
-        unsettled = max(self.start, length - length % array.objects[0])
-        reader = array.reader()
-        for start in range(unsettled, self.stop, array.chunks[0]):
-            for tile in reader.stored_rows(start, min(start + array.chunks[0], self.stop)):
-                state.update(repr(tile.tolist()).encode() if tile.dtype.kind in "OT" else tile.tobytes())
-        return state.hexdigest()
 
 
 class ZarrTable(StoredSource):
@@ -163,6 +96,17 @@ class ZarrTable(StoredSource):
         options = self.location.store.options
         return {name: ZarrTable(url, options, absent) for name, (url, absent) in self.options["beside"].items()}
 
+    def first_absent_chunk(self) -> str | None:
+        """Of a single array. None too if this process cannot see it."""
+        for path in self._nodes:
+            array = self.only_array()
+            return next((key for key, _ in array.keys(0, array.shape[0]) if f"{path}/{key}" not in self._files), None)
+        return None
+
+    def only_node(self) -> None:
+        if len(self._nodes) > 1:
+            raise DataError(f"{self} is several zarr stores, and y is one array. Put each y in a group with its X.")
+
     def only_array(self) -> ChunkedArray:
         if self.named or len(self._nodes) > 1:
             raise DataError(f"{self} is not a single zarr array. Name the array itself, or pass a column name.")
@@ -201,15 +145,16 @@ class ZarrTable(StoredSource):
     def _files(self) -> dict[str, File]:
         return {file.path: file for file in self.listing.found}
 
-    def _member(self, array: ChunkedArray, path: str, start: int, stop: int) -> _Member:
+    def _member(self, array: ChunkedArray, path: str, start: int, stop: int) -> Member:
         files = [(key, end, self._files.get(f"{path}/{key}")) for key, end in array.keys(start, stop)]
-        return _Member(array, files, self._marker(path).modified)
+        return Member(array, files, self._marker(path).modified)
 
     def _marker(self, path: str) -> File:
         return next(self._files[path + marker] for marker in ZARR_MARKERS if path + marker in self._files)
 
-    def units(self, request: Request, counted: Collection[str] = ()) -> list[Unit]:
+    def units(self, request: Request, counted: Mapping[str, Any] | None = None) -> list[Unit]:
         ranges: dict[str, list[tuple[int, int]]] = {}
+        counted = counted or {}
         for name in counted:
             if match := re.fullmatch(r"(.*)/#rows=(\d+)-(\d+)", name):
                 ranges.setdefault(match[1], []).append((int(match[2]), int(match[3])))
@@ -225,7 +170,8 @@ class ZarrTable(StoredSource):
                 members = {
                     name: table._member(array, at, start, stop) for name, (array, at, table) in sorted(arrays.items())
                 }
-                units.append(_Unit(f"{url}/#rows={start}-{stop}", members, start, stop, length))
+                before = counted[f"{url}/#rows={kept[-1][0]}-{start}"].stamp if kept and start == kept[-1][1] else ""
+                units.append(ZarrRows(f"{url}/#rows={start}-{stop}", members, start, stop, length, before.split()[1:]))
         return units
 
     def gone(self, names: Collection[str]) -> list[str]:
@@ -240,6 +186,8 @@ def located(node: Any) -> ZarrTable | None:
     store = node.store
     if hasattr(store, "root"):
         return ZarrTable(posixpath.join(store.root, node.path))
+    if "file" in getattr(getattr(getattr(store, "fs", None), "sync_fs", None), "protocol", ()):
+        return ZarrTable(posixpath.join(store.path, node.path))
     if hasattr(store, "fs") and hasattr(store, "path") and not hasattr(store.fs, "sync_fs"):
         options = {
             key: value
