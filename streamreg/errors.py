@@ -40,6 +40,12 @@ def some(names: Iterable[object], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def require_choice(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        *first, last = (f'"{choice}"' for choice in choices)
+        raise ValueError(f"{name} must be {', '.join(first)} or {last}, not {value!r}.")
+
+
 def missing_values(name: str, count: int | None, origin: object) -> DataError:
     values = "missing values" if count is None else f"{count:,} missing value{'s' * (count != 1)}"
     return DataError(

@@ -26,8 +26,7 @@ def encode_levels(variable: Variable, column: Column, origin: str) -> Codes:
         return Codes(np.full(len(array), -1, np.intp), [])
     if not pa.types.is_dictionary(array.type):
         array = pc.dictionary_encode(as_numbers(array) if pa.types.is_float16(array.type) else array)
-    if len(array.dictionary) > MOST_LEVELS:
-        raise too_many_levels(variable, len(array.dictionary), origin)
+    limit_levels(variable, len(array.dictionary), origin)
     labels = _labels(array.dictionary)
     indices = array.indices.cast(pa.int64())
     codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
@@ -54,7 +53,12 @@ def _labels(values: pa.Array) -> list[Label]:
     return [None if label != label else str(label) if isinstance(label, dict) else label for label in labels]
 
 
-def too_many_levels(variable: Variable, levels: int, origin: object) -> DataError:
+def limit_levels(variable: Variable, levels: int, origin: object) -> None:
+    if levels > MOST_LEVELS:
+        raise _too_many_levels(variable, levels, origin)
+
+
+def _too_many_levels(variable: Variable, levels: int, origin: object) -> DataError:
     return DataError(
         f"column {variable.name!r} has {levels:,} or more distinct values in {origin}, so it looks like an id and "
         "not a category. Leave it out with features=[...] or a formula, or store it as a number if it is one."
@@ -78,4 +82,4 @@ def check_levels(variable: Variable, labels: Sequence[Label], weights: Floats, r
             + f". Store it as numbers, or write C({variable.name}) in a formula if these are categories."
         )
     if len(labels) >= 100 and len(labels) > 0.9 * rows:
-        raise too_many_levels(variable, len(labels), origin)
+        raise _too_many_levels(variable, len(labels), origin)

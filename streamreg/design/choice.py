@@ -11,7 +11,7 @@ from streamreg.design.formulas.text import refusal
 from streamreg.design.formulas.wilkinson import sides
 from streamreg.design.table import Table
 from streamreg.design.variables import Variable
-from streamreg.errors import DataError, some
+from streamreg.errors import DataError, require_choice, some
 
 _DENSE_UP_TO = 256  # narrower sparse input is cheaper to treat as dense
 
@@ -26,8 +26,7 @@ class Options(NamedTuple):
 
 
 def choose_design(table: Table, options: Options) -> Design:
-    if options.missing not in ("raise", "drop"):
-        raise ValueError(f'missing must be "raise" or "drop", not {options.missing!r}.')
+    require_choice("missing", options.missing, "raise", "drop")
     time, group = options.forgetting and options.forgetting.column, options.folds and options.folds.group
     if time:
         table.numeric(time, "the time", single=True)

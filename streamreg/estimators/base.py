@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
+from streamreg.errors import DataError, require_choice
 from streamreg.estimators.inference import Weights
 from streamreg.estimators.plotting import Plotting
 from streamreg.output.predictions import write_predictions
@@ -134,8 +135,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         return Predictor(self._predictor.coding, coef, np.full(len(coef), self.intercept_, float))
 
     def _prediction(self, data: Data, unseen: str) -> RowFunction:
-        if unseen not in ("raise", "nan"):
-            raise ValueError(f'unseen must be "raise" or "nan", not {unseen!r}.')
+        require_choice("unseen", unseen, "raise", "nan")
         predictor = self._current()
         design = predictor.coding.design
         shape = () if design.flat_target else (len(predictor.coef),)
@@ -240,6 +240,11 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         model._restore(state, credentials)
         model._revisions.update(revisions)
         return model
+
+
+def require_finite(coef: Floats, intercept: Floats, origin: object) -> None:
+    if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+        raise DataError(f"the coefficients for {origin} overflow. Rescale its columns.")
 
 
 def _plain(value: Any) -> Any:

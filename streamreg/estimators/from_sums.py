@@ -9,9 +9,9 @@ from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
 from streamreg.design.narrowing import narrowed
-from streamreg.errors import DataError, some
+from streamreg.errors import DataError, require_choice, some
 from streamreg.estimators.accumulate import count_all, forgetting_of
-from streamreg.estimators.base import LinearModel, one_at_a_time
+from streamreg.estimators.base import LinearModel, one_at_a_time, require_finite
 from streamreg.estimators.checkpoint import Checkpoint
 from streamreg.moments.normal import NormalEquations, normal_equations
 from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
@@ -108,8 +108,7 @@ class SumsModel(LinearModel):
         vanished files were deleted for good and their rows should stay. `unreadable="skip"` leaves new files
         that are corrupt or hold bad values for a later update, with a warning.
         """
-        if unreadable not in ("raise", "skip"):
-            raise ValueError(f'unreadable must be "raise" or "skip", not {unreadable!r}.')
+        require_choice("unreadable", unreadable, "raise", "skip")
         if X is not None and not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
         moments = self._updatable()
@@ -192,8 +191,7 @@ class SumsModel(LinearModel):
         check_sums(design, sums, origin)
         coding = Coding.of(design, sums.levels, self.fit_intercept)
         solved = self._solve(normal_equations(sums, coding.layout_in(moments.design)), coding, moments)
-        if not (np.isfinite(solved.coef).all() and np.isfinite(solved.intercept).all()):
-            raise DataError(f"the coefficients for {origin} overflow. Rescale its columns.")
+        require_finite(solved.coef, solved.intercept, origin)
         predictor = Predictor(coding, solved.coef, solved.intercept)
         results = {"n_samples_seen_": sums.rows, "n_samples_dropped_": sums.dropped} | solved.results
         self._adopt(predictor, results, self._recorded(history, predictor, sums.rows, rmse))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from streamreg.block import Floats, Mask
 from streamreg.design.variables import shown_name
-from streamreg.errors import some
+from streamreg.errors import require_choice, some
 from streamreg.inference.covariance import Covariance
 from streamreg.inference.hypotheses import COLUMNS, WaldTest, critical_value, t_tests, wald
 from streamreg.inference.inverse import Inverse
@@ -163,8 +163,7 @@ class Inference:
         return tests[0] if flat else dict(zip(self._target_names(), tests, strict=True))
 
     def _with_intervals(self, prediction: RowFunction, interval: str, level: float, weights: str) -> RowFunction:
-        if interval not in ("confidence", "prediction"):
-            raise ValueError(f'interval must be "confidence" or "prediction", not {interval!r}.')
+        require_choice("interval", interval, "confidence", "prediction")
         fit, _ = self._errors("nonrobust", None, None, weights).required()
         margins = critical_value(level, fit.df) * np.sqrt(fit.sigma2)
         intervals = Intervals(self._current(), fit.inverse, margins, interval == "prediction")
@@ -183,8 +182,7 @@ class Inference:
     def _errors(self, cov_type: str, cluster: Any, data: Any, weights: str, jointly: Mask | bool = False) -> _Errors:
         """`jointly` marks the terms whose covariances with one another are wanted."""
         predictor, columns = self._current(), _cluster_columns(cov_type, cluster)
-        if weights not in ("precision", "frequency"):
-            raise ValueError(f'weights must be "precision" or "frequency", not {weights!r}.')
+        require_choice("weights", weights, "precision", "frequency")
         if not (hasattr(self, "moments_") and self._is_least_squares()):
             why = 'hold only for the exact fit without a penalty, which LinearRegression(solver="direct") gives'
             return _Errors(None, None, f"There are no standard errors: they {why}.")

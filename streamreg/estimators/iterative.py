@@ -74,10 +74,6 @@ class Reached(NamedTuple):
         losses = np.array(self.losses)
         return {"n_iter_": len(losses), "converged_": self.converged, "loss_history_": losses}
 
-    def require_finite(self, origin: object) -> None:
-        if not (np.isfinite(self.coef).all() and np.isfinite(self.intercept).all()):
-            raise DataError(f"the coefficients for {origin} overflow. Rescale its columns.")
-
     def warn_if_short(self, model: Any, remedy: str = "Raise max_iter") -> None:
         if not self.converged and model.tol is not None:
             count = len(self.losses)

@@ -11,7 +11,7 @@ from streamreg.errors import warn
 from streamreg.estimators.from_sums import Solved, SumsModel
 from streamreg.estimators.iterative import check_stopping, require_number
 from streamreg.moments.normal import NormalEquations
-from streamreg.solvers.lasso import Descent, elastic_net_path
+from streamreg.solvers.lasso import CoordinateDescent, elastic_net_path
 from streamreg.solvers.penalised import Problem
 from streamreg.store.moments import Moments
 
@@ -113,11 +113,11 @@ def check_l1_ratio(l1_ratio: Any) -> None:
         raise ValueError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
 
 
-def descent_of(model: Any) -> Descent:
-    return Descent(bool(model.positive), model.max_iter, model.tol or 0.0)
+def descent_of(model: Any) -> CoordinateDescent:
+    return CoordinateDescent(bool(model.positive), model.max_iter, model.tol or 0.0)
 
 
-def solve_elastic_net(problem: Problem, alpha: float, l1_ratio: float, descent: Descent) -> Solved:
+def solve_elastic_net(problem: Problem, alpha: float, l1_ratio: float, descent: CoordinateDescent) -> Solved:
     (parameters,), iterations, converged = elastic_net_path(problem, np.array([alpha], float), l1_ratio, descent)
     if not converged:
         warn_unconverged("The fit")

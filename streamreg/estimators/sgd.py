@@ -7,8 +7,8 @@ from sklearn.utils import check_random_state
 
 from streamreg.block import Floats
 from streamreg.design.choice import Options
-from streamreg.errors import DataError
-from streamreg.estimators.base import one_at_a_time
+from streamreg.errors import DataError, require_choice
+from streamreg.estimators.base import one_at_a_time, require_finite
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, require_number, run, schedule_of
@@ -145,8 +145,7 @@ class SGDRegressor(PassesModel):
 
         The arguments, and the rules for files that were counted before, are those of `LinearRegression`.
         """
-        if unreadable not in ("raise", "skip"):
-            raise ValueError(f'unreadable must be "raise" or "skip", not {unreadable!r}.')
+        require_choice("unreadable", unreadable, "raise", "skip")
         if X is not None and not self.__sklearn_is_fitted__():
             return self._update(self._first_lot(self._open(X, y, sample_weight)), None, Start(), History())
         self._require_fitted()
@@ -273,7 +272,7 @@ class SGDRegressor(PassesModel):
         lot.confirm()
         coef, intercept = progress.knowledge.parameters()
         reached = Reached(coef, intercept, progress.losses, converged)
-        reached.require_finite(lot.origin)
+        require_finite(reached.coef, reached.intercept, lot.origin)
         if remedy:
             reached.warn_if_short(self, remedy)
         self._arrive(reached, progress.reader, lot, (progress.rows, progress.dropped), history, rmse)

@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.design import Design
-from streamreg.errors import DataError
+from streamreg.errors import DataError, require_choice
+from streamreg.estimators.base import require_finite
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import SumsModel
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, run
@@ -45,8 +46,7 @@ class WideModel(SumsModel, PassesModel):
 
     def _check_solver(self, passes: str = "cg") -> None:
         check_stopping(self.max_iter, self.tol)
-        if self.solver not in ("auto", "direct", passes):
-            raise ValueError(f'solver must be "auto", "direct" or "{passes}", not {self.solver!r}.')
+        require_choice("solver", self.solver, "auto", "direct", passes)
         if self.solver == passes and self.half_life is not None:
             raise ValueError(f'half_life needs the sums, which solver="{passes}" does not keep.')
 
@@ -76,7 +76,7 @@ class WideModel(SumsModel, PassesModel):
         objective = Objective(swept.result, self._penalty(swept.weight), lanes.measure(swept.result))
         reached = self._descend(objective, lanes.reader.inward(coef), intercept, swept.rows, journal)
         lot.confirm()
-        reached.require_finite(lot.origin)
+        require_finite(reached.coef, reached.intercept, lot.origin)
         reached.warn_if_short(self)
         self._arrive(reached, lanes.reader, lot, (swept.rows, swept.dropped), history or History())
         self.__dict__.pop("moments_", None)

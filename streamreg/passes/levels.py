@@ -9,7 +9,7 @@ import numpy as np
 
 from streamreg.batch import Batch, Request
 from streamreg.block import Label
-from streamreg.design.categories import MOST_LEVELS, check_levels, too_many_levels
+from streamreg.design.categories import check_levels, limit_levels
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
 from streamreg.design.encode import encode
@@ -47,8 +47,7 @@ class _Finding:
 
     def _limit(self, counts: dict[str, Counter[Label]], origin: str) -> None:
         for name, levels in counts.items():
-            if len(levels) > MOST_LEVELS:
-                raise too_many_levels(self.design.categories[name], len(levels), origin)
+            limit_levels(self.design.categories[name], len(levels), origin)
 
 
 def find_levels(

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamreg.batch import Batch
 from streamreg.block import Block
-from streamreg.design.categories import MOST_LEVELS, check_levels, too_many_levels
+from streamreg.design.categories import check_levels, limit_levels
 from streamreg.design.design import Design
 from streamreg.design.encode import unscreened
 from streamreg.errors import DataError
@@ -71,8 +71,7 @@ class Summing:
 
     def _limit_levels(self, counts: dict[str, int], origin: str) -> None:
         for name, count in counts.items():
-            if count > MOST_LEVELS:
-                raise too_many_levels(self.design.categories[name], count, origin)
+            limit_levels(self.design.categories[name], count, origin)
 
 
 def _by_fold(block: Block, size: int) -> Iterator[Block]:

@@ -18,7 +18,7 @@ _ROUNDING = 1e-14
 _MOST_TO_FINISH_A_PATH = 500  # features; wider paths are left as descent leaves them
 
 
-class Descent(NamedTuple):
+class CoordinateDescent(NamedTuple):
     positive: bool
     max_iter: int
     tol: float
@@ -35,7 +35,7 @@ def largest_penalty(problem: Problem, l1_ratio: float, positive: bool) -> float:
     return float((problem.cross if positive else np.abs(problem.cross)).max(initial=0) / l1_ratio)
 
 
-def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent: Descent) -> Path:
+def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent: CoordinateDescent) -> Path:
     """Minimise ½ mean squared error + alpha·l1_ratio·‖u‖₁ + ½alpha·(1 − l1_ratio)‖u‖², for falling alphas."""
     features, targets = problem.cross.shape
     solutions, iterations, converged = np.zeros((len(alphas), targets, features)), 1, True
@@ -51,7 +51,7 @@ def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent:
 
 
 def _descend(
-    gram: Floats, cross: Floats, size: float, alphas: Floats, l1_ratio: float, descent: Descent
+    gram: Floats, cross: Floats, size: float, alphas: Floats, l1_ratio: float, descent: CoordinateDescent
 ) -> tuple[Floats, int]:
     from sklearn.linear_model import enet_path  # here, as it is slow to import
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from streamreg.batch import Batch, Field, Request, Schema
-from streamreg.errors import DataError, some
+from streamreg.errors import DataError, require_choice, some
 from streamreg.sources.base import BATCH_BYTES, Partition
 from streamreg.sources.delimited import text
 from streamreg.sources.delimited.cells import NO_NUMBER, CellError, Style, as_labels, converted, not_a_number
@@ -58,8 +58,7 @@ def read_csv(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f'decimal must be "." or ",", not {decimal!r}.')
-    if totals not in ("raise", "keep"):
-        raise ValueError(f'totals must be "raise" or "keep", not {totals!r}.')
+    require_choice("totals", totals, "raise", "keep")
     if delimiter is not None and len(delimiter) != 1:
         raise ValueError(f"delimiter must be one character, not {delimiter!r}.")
     if unknown := [kind for kind in (types or {}).values() if kind not in _KINDS]:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from streamreg.batch import Request, Schema
-from streamreg.errors import DataError
+from streamreg.errors import DataError, require_choice
 from streamreg.filesystem import REQUESTS_AT_ONCE, ZARR_MARKERS, File
 from streamreg.sources.appends import Member, ZarrRows
 from streamreg.sources.base import ARRAY, check_schema
@@ -34,8 +34,7 @@ def read_zarr(
     In a group, a 1-D array is a column and a 2-D array a run of columns. Zarr does not write chunks that
     hold only the fill value, so they look like lost ones: `absent_chunks="fill"` says that none is lost.
     """
-    if absent_chunks not in ("raise", "fill"):
-        raise ValueError(f'absent_chunks must be "raise" or "fill", not {absent_chunks!r}.')
+    require_choice("absent_chunks", absent_chunks, "raise", "fill")
     return ZarrTable(path, storage_options, absent_chunks=absent_chunks)
 
 
