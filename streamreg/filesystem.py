@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import fsspec
 import pyarrow as pa
@@ -15,11 +15,18 @@ from fsspec.implementations.local import LocalFileSystem
 from streamreg.errors import DataError, import_extra
 from streamreg.remote import RemoteFile
 
+Path: TypeAlias = str | os.PathLike[str]
+
 REQUESTS_AT_ONCE = 32
 ZARR_MARKERS = ("/zarr.json", "/.zarray", "/.zgroup")
 _RETRY_SECONDS = (0.2, 1.0)
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
+
+
+def protocol_of(url: str) -> str:
+    """Such as "s3". It is empty for a local path."""
+    return url.rpartition("://")[0]
 
 
 def without_secrets(url: str) -> str:
@@ -47,10 +54,9 @@ class Store:
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         self.options = options or {}
         self.remote = "://" in url and not url.startswith(("file://", "local://"))
-        if url.startswith(("s3://", "s3a://")):
-            import_extra("s3fs", "s3")
         self._settings = {**self.options, "use_listings_cache": False}
         if url.startswith(("s3://", "s3a://")):
+            import_extra("s3fs", "s3")
             # With botocore's 10 connections, most requests would queue behind the latency of others.
             pool = {"max_pool_connections": 2 * REQUESTS_AT_ONCE}
             self._settings["config_kwargs"] = pool | (self.options.get("config_kwargs") or {})

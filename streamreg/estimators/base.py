@@ -18,13 +18,14 @@ from streamreg.design.coding import Coding
 from streamreg.errors import DataError, require_choice
 from streamreg.estimators.inference import Weights
 from streamreg.estimators.plotting import Plotting
+from streamreg.filesystem import Path
 from streamreg.output.predictions import write_predictions
 from streamreg.passes.planning import design_for_features, design_for_rows
 from streamreg.passes.predicting import Predictor, RowFunction, map_rows, r_squared
 from streamreg.sources.resolve import Data, open_data
 from streamreg.store.history import MOST_COEFFICIENTS, History
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path, Revisions, write_model
+from streamreg.store.modelfile import Revisions, write_model
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # not on the models, which must pickle

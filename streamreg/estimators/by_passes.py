@@ -11,6 +11,7 @@ from streamreg.estimators.base import LinearModel
 from streamreg.estimators.checkpoint import Checkpoint
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Reached, Start
+from streamreg.filesystem import Path
 from streamreg.passes.lots import Lot, Provenance
 from streamreg.passes.model_rows import RowReader
 from streamreg.passes.predicting import Predictor
@@ -19,7 +20,6 @@ from streamreg.sources.stored import digest
 from streamreg.store.history import History
 from streamreg.store.journal import Journal, in_first_pass
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path
 
 
 class PassesModel(LinearModel):

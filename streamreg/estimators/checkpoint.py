@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from streamreg.errors import DataError, ModelFileError
+from streamreg.filesystem import Path
 from streamreg.sources.resolve import Data
 from streamreg.sources.stored import StoredSource
-from streamreg.store.modelfile import Path, Revisions, read_model, write_model
+from streamreg.store.modelfile import Revisions, read_model, write_model
 
 _WORK_PER_SAVE = 10  # so that saving takes a tenth of the time at most
 

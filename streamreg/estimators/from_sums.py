@@ -13,6 +13,7 @@ from streamreg.errors import DataError, require_choice, some
 from streamreg.estimators.accumulate import count_all, forgetting_of
 from streamreg.estimators.base import LinearModel, one_at_a_time, require_finite
 from streamreg.estimators.checkpoint import Checkpoint
+from streamreg.filesystem import Path
 from streamreg.moments.normal import NormalEquations, normal_equations
 from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
 from streamreg.passes.planning import design_for_rows
@@ -22,7 +23,6 @@ from streamreg.sources.resolve import Data, open_data, require_addable
 from streamreg.sources.stored import StoredSource
 from streamreg.store.history import History
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path
 from streamreg.store.moments import Moments, Tally
 
 _SHAPE_THE_SUMS = ("features", "formula", "missing", "half_life", "time_column", "cv", "groups")

@@ -7,12 +7,12 @@ from streamreg.design.coding import Coding
 from streamreg.estimators.from_sums import Solved
 from streamreg.estimators.iterative import Course, Reached, Start, require_number, run, schedule_of
 from streamreg.estimators.wide import WideModel
+from streamreg.filesystem import Path
 from streamreg.moments.normal import NormalEquations
 from streamreg.solvers.conjugate import Objective
 from streamreg.solvers.descent import Descent, objective_of
 from streamreg.solvers.schedule import Schedule
 from streamreg.store.journal import Journal
-from streamreg.store.modelfile import Path
 from streamreg.store.moments import Moments
 
 

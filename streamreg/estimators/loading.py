@@ -5,8 +5,9 @@ from typing import Any
 
 import streamreg
 from streamreg.errors import ModelFileError
+from streamreg.filesystem import Path
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path, read_model
+from streamreg.store.modelfile import read_model
 from streamreg.store.moments import Moments
 
 

@@ -12,6 +12,7 @@ from streamreg.estimators.base import one_at_a_time, require_finite
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, require_number, run, schedule_of
+from streamreg.filesystem import Path
 from streamreg.passes.epochs import Passed, PlainEpochs, Rule
 from streamreg.passes.lanes import Lanes
 from streamreg.passes.levels import find_levels, with_more_levels
@@ -28,7 +29,6 @@ from streamreg.sources.stored import StoredSource
 from streamreg.store.history import History
 from streamreg.store.journal import Journal, flattened, restored
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path
 from streamreg.store.moments import Moments
 
 _MOST_LOSSES = 1000

@@ -15,13 +15,13 @@ from streamreg.design.folds import MOST_FOLDS, Folds, folds_of
 from streamreg.engine.scan import plan
 from streamreg.errors import DataError
 from streamreg.estimators.from_sums import SumsModel
+from streamreg.filesystem import Path
 from streamreg.inference.validation import splits
 from streamreg.moments.normal import NormalEquations
 from streamreg.plots.path import plot_path
 from streamreg.solvers.penalised import penalty_units
 from streamreg.sources.base import Source
 from streamreg.sources.resolve import Data, with_columns
-from streamreg.store.modelfile import Path
 from streamreg.store.moments import Moments
 
 _FOLD = "<fold>"  # the column that holds folds which the user listed

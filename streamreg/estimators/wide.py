@@ -10,6 +10,7 @@ from streamreg.estimators.base import require_finite
 from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import SumsModel
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, run
+from streamreg.filesystem import Path
 from streamreg.moments.normal import machine_memory, solving_bytes
 from streamreg.passes.lots import Lot, Provenance
 from streamreg.passes.planning import first_request, plan_design
@@ -19,7 +20,6 @@ from streamreg.sources.resolve import Data, open_data
 from streamreg.store.history import History
 from streamreg.store.journal import Journal
 from streamreg.store.ledger import Credentials
-from streamreg.store.modelfile import Path
 
 # The sums treat sparse features as dense. Past this many, that costs more than all the passes together.
 _MOST_SPARSE_IN_SUMS = 1000

@@ -17,12 +17,12 @@ from streamreg.engine.cluster import active_client
 from streamreg.engine.progress import listener
 from streamreg.engine.supervisor import Supervisor
 from streamreg.errors import ClusterError, ConflictError, DataError
+from streamreg.filesystem import Path
 from streamreg.jobs.state import Status, StatusFile, where_the_storage_is
 from streamreg.jobs.to_file import fit_to, require_vacant
 from streamreg.sources.listing import Location
 from streamreg.sources.resolve import open_data
 from streamreg.sources.stored import StoredSource
-from streamreg.store.modelfile import Path
 
 _REPORT_EVERY = 2.0  # seconds
 

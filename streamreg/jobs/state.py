@@ -9,9 +9,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 from streamreg.engine.cluster import active_client, cluster_threads, map_on_cluster
 from streamreg.errors import ModelFileError
-from streamreg.filesystem import Store
+from streamreg.filesystem import Path, Store
 from streamreg.store.atomic import replace_revision
-from streamreg.store.modelfile import Path
 
 R = TypeVar("R")
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from streamreg.errors import DataError
 from streamreg.estimators.linear import LinearRegression
-from streamreg.filesystem import Store
+from streamreg.filesystem import Path, Store
 from streamreg.sources.resolve import open_data
 from streamreg.sources.stored import StoredSource, digest
-from streamreg.store.modelfile import Path
 
 
 def fit_to(

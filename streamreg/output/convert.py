@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from streamreg.batch import Batch, Request, Schema
 from streamreg.errors import DataError
+from streamreg.filesystem import Path
 from streamreg.output.columns import chosen_fields, writable
 from streamreg.output.tables import write_table
-from streamreg.sources.listing import Path
 from streamreg.sources.resolve import TARGET, open_data
 
 

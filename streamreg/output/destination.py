@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Any
 
 from streamreg.errors import DataError, some
-from streamreg.filesystem import REQUESTS_AT_ONCE
+from streamreg.filesystem import REQUESTS_AT_ONCE, Path
 from streamreg.sources.formats.parquet import ParquetTable
-from streamreg.sources.listing import UNFINISHED, Listing, Location, Path
+from streamreg.sources.listing import UNFINISHED, Listing, Location
 
 _OTHER_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".json", ".jsonl", ".xlsx", ".npy", ".feather", ".arrow", ".h5")
 

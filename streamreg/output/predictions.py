@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from streamreg.batch import Batch, Request, Schema
 from streamreg.errors import DataError, some
+from streamreg.filesystem import Path
 from streamreg.output.columns import chosen_fields, writable
 from streamreg.output.tables import write_table
 from streamreg.passes.predicting import RowFunction
 from streamreg.sources.base import Source
-from streamreg.sources.listing import Path
 
 
 def write_predictions(

@@ -9,12 +9,13 @@ import pyarrow as pa
 from streamreg.batch import Batch, Request
 from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.errors import DataError
+from streamreg.filesystem import Path
 from streamreg.output.destination import Destination
 from streamreg.output.parquet import ParquetWriter, Written, WrittenRows, common_schema
 from streamreg.sources.base import Source
 from streamreg.sources.beside import Beside
 from streamreg.sources.lazy import DaskTable
-from streamreg.sources.listing import Location, Path
+from streamreg.sources.listing import Location
 from streamreg.sources.stored import StoredSource
 
 _LEAST_FILE_BYTES = 64 << 20

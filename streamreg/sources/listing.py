@@ -9,9 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeAlias
 
 from streamreg.errors import DataError, some
-from streamreg.filesystem import REQUESTS_AT_ONCE, File, Store, described, is_hidden
+from streamreg.filesystem import REQUESTS_AT_ONCE, File, Path, Store, described, is_hidden, protocol_of
 
-Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Sequence[Path]
 
 UNFINISHED = "UNFINISHED.parquet"  # marks a table that is being moved into place on an object store
@@ -53,7 +52,7 @@ class Location:
         urls = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
         if not urls:
             raise DataError("the list of files is empty, so there are no rows.")
-        if len({url.rpartition("://")[0] or "file" for url in urls}) > 1:
+        if len({protocol_of(url) or "file" for url in urls}) > 1:
             raise DataError("the paths are on different file systems. Fit one, and add the other with partial_fit.")
         self.store = Store(urls[0], storage_options)
         self.paths = [self.store.path(url if self.store.remote else _absolute(url)) for url in urls]
@@ -64,7 +63,7 @@ class Location:
 
     def options_for(self, path: Path) -> dict[str, Any] | None:
         """The storage options, if `path` is on this kind of file system."""
-        return self.store.options if str(path).rpartition("://")[0] == self.urls[0].rpartition("://")[0] else None
+        return self.store.options if protocol_of(str(path)) == protocol_of(self.urls[0]) else None
 
     def refuse_unread(self, files: Collection[File], format: str) -> None:
         """Refuse to pass over files that may hold rows."""
@@ -164,7 +163,7 @@ class Location:
 
     def gone(self, names: Collection[str]) -> list[str]:
         """Those of the file names, as `Store.name` gives them, that are on this file system and are no more."""
-        mine = [name for name in names if name.rpartition("://")[0] == self.urls[0].rpartition("://")[0]]
+        mine = [name for name in names if protocol_of(name) == protocol_of(self.urls[0])]
         present: set[str] = set()
         for folder in {posixpath.dirname(name) for name in mine}:
             try:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from streamreg.filesystem import protocol_of
+
 
 class Entry(NamedTuple):
     """One file, or one range of rows of a zarr store, as it was when counted."""
@@ -40,7 +42,7 @@ def merged_specs(specs: Iterable[Spec]) -> tuple[Spec, ...]:
     """Sources that differ only in their paths, on one file system, become one."""
     merged: dict[str, Spec] = {}
     for spec in specs:
-        key = repr((spec["format"], spec["paths"][0].rpartition("://")[0], sorted(spec["options"].items())))
+        key = repr((spec["format"], protocol_of(spec["paths"][0]), sorted(spec["options"].items())))
         earlier = merged[key]["paths"] if key in merged else []
         merged[key] = {**spec, "paths": list(dict.fromkeys([*earlier, *spec["paths"]]))}
     return tuple(merged.values())
@@ -59,7 +61,7 @@ class Credentials(dict[str, dict[str, Any]]):
         return Credentials(self)
 
     def including(self, url: str, options: dict[str, Any] | None) -> "Credentials":
-        return Credentials({**self, url.rpartition("://")[0]: options} if options else self)
+        return Credentials({**self, protocol_of(url): options} if options else self)
 
     def for_url(self, url: str) -> dict[str, Any] | None:
-        return self.get(url.rpartition("://")[0])
+        return self.get(protocol_of(url))

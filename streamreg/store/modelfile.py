@@ -11,10 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streamreg.errors import ModelFileError
-from streamreg.filesystem import Store
+from streamreg.filesystem import Path, Store
 from streamreg.store.atomic import replace_revision
 
-Path: TypeAlias = str | os.PathLike[str]
 Revisions: TypeAlias = dict[str, str]  # for each file that an object was read from or saved to, its checksum then
 
 FORMAT_VERSION = 1

@@ -10,9 +10,10 @@ import numpy as np
 
 from streamreg.design.design import Design
 from streamreg.errors import DataError, some
+from streamreg.filesystem import Path
 from streamreg.moments.sums import Sums, add_pairwise
 from streamreg.store.ledger import Credentials, Ledger, Spec, in_both, ledger_from_state, ledger_state, merged_specs
-from streamreg.store.modelfile import Path, Revisions, write_model
+from streamreg.store.modelfile import Revisions, write_model
 
 Tally: TypeAlias = tuple[Sums, ...]  # one for each fold of a cross-validation, or just one
 
