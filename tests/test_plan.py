@@ -7,6 +7,7 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import streamreg as sr
 from streamreg.engine.tasks import Work
@@ -62,3 +63,9 @@ def test_the_projected_memory_is_above_the_peak_and_near_it(rows, columns, tmp_p
     peak = 1024 * int(subprocess.check_output([sys.executable, "-c", _PEAK, tmp_path]))
     with dask.config.set(num_workers=2):
         assert peak < sr.plan(tmp_path, "0").memory < 2 * peak
+
+
+def test_a_standardised_ridge_is_planned_in_one_pass_however_wide():
+    X, y = sparse.eye_array(1100, format="csr"), np.arange(1100.0)
+    assert sr.plan(X, y, estimator=sr.Ridge()).solver == "cg"
+    assert sr.plan(X, y, estimator=sr.Ridge(standardize=True)).solver == "direct"

@@ -88,7 +88,7 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
 def _solver(estimator: Any, design: Design) -> str:
     if isinstance(estimator, SGDRegressor):
         return "sgd"
-    if not isinstance(estimator, WideModel) or design.forgetting:
+    if not isinstance(estimator, WideModel) or design.forgetting or estimator.standardize:
         return "direct"
     if estimator.solver == "auto":
         return "direct" if sums_fit(design) else "passes" if isinstance(estimator, GDRegressor) else "cg"
