@@ -1,5 +1,6 @@
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numcodecs
 import numpy as np
 import pandas as pd
@@ -205,3 +206,18 @@ def test_things_that_are_no_arrays_of_numbers():
         sr.Ridge().fit(np.array([[1, pd.NA], [2, 3]]), [1, 2])
     with pytest.raises(sr.DataError, match="feature -1 is absent"):
         sr.Ridge(features=[-1]).fit(np.eye(3), np.ones(3))
+
+
+def test_dask_partitions_with_the_same_rows_in_another_order():
+    frame = dd.from_pandas(make_frame(), npartitions=2).clear_divisions()
+    with pytest.raises(sr.DataError, match="different orders"):
+        sr.LinearRegression().fit(frame[["a"]], frame["y"].map_partitions(lambda part: part[::-1]))
+
+
+def test_a_footer_that_gives_a_column_two_types(tmp_path):
+    (path,) = write_parts(make_frame(), tmp_path, 1)
+    double_chunk, float_chunk = b"\x1c\x15\x0a\x19", b"\x1c\x15\x08\x19"  # how a column's metadata starts, in thrift
+    head, _, tail = path.read_bytes().rpartition(double_chunk)
+    path.write_bytes(head + float_chunk + tail)
+    with pytest.raises(sr.DataError, match="part-000.parquet is corrupt.*'y' two types"):
+        sr.LinearRegression().fit(path, "y")

@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
 import zarr
 from scipy import sparse
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec
@@ -84,6 +85,9 @@ def containers(frame, folder):
         "zarr and dask": lambda: (zarr_pair(X, y, folder, (step, 2))[0], da.from_array(y, 3 * step)),
         "dask and zarr": lambda: (da.from_array(X, 3 * step), zarr_pair(X, y, folder, (step, 2))[1]),
         "dask arrays": lambda: (da.from_array(X, (step, 1)), da.from_array(y, step)),
+        "dask arrays persisted": lambda: (da.from_array(X, (step, 2)).persist(), da.from_array(y, step).persist()),
+        "dask arrays in xarray": lambda: (xr.DataArray(X).chunk(step), xr.DataArray(y).chunk(step)),
+        "dask frame persisted": lambda: (lazy()[features].persist(), lazy()["y"].persist()),
         "dask arrays mismatched": lambda: (da.from_array(X, (step, 2)), da.from_array(y, 2 * step + 1)),
         "dask arrays unknown": lambda: (lazy()[features].values, lazy()["y"].values),
         "dask unknown and numpy": lambda: (lazy()[features].values, y),

@@ -92,3 +92,11 @@ def test_text_columns_are_categories_with_the_first_present_level_as_baseline():
     with pytest.raises(sr.DataError, match="'g' has the level 'a'"):
         model.predict(pd.DataFrame({"g": ["a"]}))
     np.testing.assert_array_equal(model.predict(pd.DataFrame({"g": ["a", "c"]}), unseen="nan"), [np.nan, 5])
+
+
+def test_a_feature_of_the_sums_can_be_the_target_but_not_both():
+    frame = make_frame()
+    sums = sr.accumulate(frame, "y")
+    assert_close(sr.LinearRegression(features=["b"]).fit(sums, "a"), exact_fit(frame[["b"]], frame["a"]))
+    with pytest.raises(sr.DataError, match="'a' is a feature"):
+        sr.LinearRegression().fit(sums, "a")

@@ -409,3 +409,21 @@ def test_a_half_life_needs_a_unit_and_dates():
         sr.Ridge(half_life="40", time_column="at").fit(frame, "y")
     with pytest.raises(sr.DataError, match="no date"):
         sr.Ridge(half_life=1).fit(frame, "y").partial_fit(sr.accumulate(frame, "y", half_life=1))
+
+
+@pytest.mark.parametrize("how", ["copy and delete", "rename across partitions"])
+def test_moves_are_recognised(tmp_path, how):
+    put(tmp_path / "t" / "state=new" / "1.parquet", 0)
+    model = sr.LinearRegression(features=["a"]).fit(tmp_path / "t", "y")
+    if how == "copy and delete":
+        shutil.copytree(tmp_path / "t", tmp_path / "u", copy_function=shutil.copy), shutil.rmtree(tmp_path / "t")
+    else:
+        os.renames(tmp_path / "t" / "state=new" / "1.parquet", tmp_path / "u" / "state=done" / "x.parquet")
+    with pytest.raises(sr.DataError, match="1.parquet.*twice"):
+        model.partial_fit(tmp_path / "u", keep_deleted=how != "copy and delete")
+
+
+def test_zarr_without_paths_cannot_be_counted_again():
+    X = zarr.array(np.eye(3))
+    with pytest.raises(sr.DataError, match="cannot tell which rows"):
+        sr.Ridge().fit(X, [1, 2, 3]).partial_fit(X, [1, 2, 3])

@@ -31,6 +31,8 @@ def narrowed(whole: Design, features: Any, formula: str | None, y: Any, missing:
         if table.target_names == targets and isinstance(y, str) == whole.flat_target:
             return whole if whole.missing == missing else replace(whole, missing=missing)
         design = replace(with_targets(whole, table), missing=missing)
+        if both := [name for name in table.target_names if any(name in v.inputs for v in whole.variables.values())]:
+            raise DataError(f"{some(both)} is a feature in these sums. To make it the target, name the features too.")
     else:
         design = choose_design(table, Options(features, formula, missing, whole.forgetting, whole.folds))
     found = {name: _as_held(v, [*whole.variables.values(), *whole.targets]) for name, v in design.variables.items()}

@@ -132,7 +132,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
     def _current(self) -> Predictor:
         """The predictor, with `coef_` and `intercept_` as they are now: users may assign to them."""
         self._require_fitted()
-        coef = np.atleast_2d(self.coef_)
+        coef = np.array(self.coef_, float, ndmin=2)
         return Predictor(self._predictor.coding, coef, np.full(len(coef), self.intercept_, float))
 
     def _prediction(self, data: Data, unseen: str) -> RowFunction:

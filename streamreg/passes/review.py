@@ -93,13 +93,14 @@ def additions_only(
     unlisted = [name for name, entry in ledger.items() if name not in result.same and not entry.deleted]
     if not unlisted or not (result.new or keep_deleted):
         return entries
-    arrivals = {(posixpath.basename(name), found.entry.version) for name, found in result.new.items()}
-    moved = {name for name in unlisted if (posixpath.basename(name), ledger[name].version) in arrivals}
+    arrivals = {found.entry.version for found in result.new.values()}
+    moved = {name for name in unlisted if ledger[name].version in arrivals}
     specs = merged_specs(source.spec() for source in sources)
     # Where all the model's sources were listed, a file that they lack is gone even if it lives on, as behind a link.
     everything = merged_specs([*specs, *known]) == specs
     roots = [""] if everything else [f"{root}/" for source in sources for root in source.root_names()]
-    near = unlisted if keep_deleted else [*moved, *_beside(unlisted, result.new, roots)]
+    all_suspect = keep_deleted or _copied(unlisted, ledger, result.new)
+    near = unlisted if all_suspect else [*moved, *_beside(unlisted, result.new, roots)]
     gone = sorted(set(near) if everything else {name for source in sources for name in source.gone(near)})
     if blocking := [name for name in gone if name in moved or not keep_deleted]:
         raise DataError(
@@ -108,6 +109,17 @@ def additions_only(
             "If old files were deleted and their rows should stay in the model, pass keep_deleted=True."
         )
     return entries | {name: ledger[name]._replace(deleted=True) for name in gone}
+
+
+def _copied(names: Sequence[str], ledger: Mapping[str, Entry], new: Mapping[str, Found]) -> bool:
+    """Whether each of the files has a new one of its name, size and partition, as after a move between disks."""
+
+    def outline(name: str, entry: Entry) -> tuple[object, ...]:
+        folder, _, base = name.rpartition("/")
+        return base, entry.version.partition("-")[0], *folder_values(folder).items()  # a version starts with the size
+
+    outlines = {outline(name, found.entry) for name, found in new.items()}
+    return all(outline(name, ledger[name]) in outlines for name in names)
 
 
 def _beside(names: Sequence[str], new: Collection[str], searched: Sequence[str]) -> list[str]:

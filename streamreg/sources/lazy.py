@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from dask import threaded
 from dask.base import get_scheduler, optimize
 from dask.core import flatten
@@ -62,6 +63,7 @@ def as_dask_array(values: Any) -> Any:
 
 def _load(layout: list[tuple[str | None, int]], request: Request, index: int, start: int, *values: Any) -> Partition:
     origin, columns, remaining = f"partition {index} of X", {}, list(values)
+    _require_same_order([value.index for value in values if isinstance(value, pd.DataFrame | pd.Series)], origin)
     for name, count in layout:
         blocks, remaining = remaining[:count], remaining[count:]
         if name is None:
@@ -76,6 +78,15 @@ def _load(layout: list[tuple[str | None, int]], request: Request, index: int, st
     if rows:
         check_schema({name: field_of(column) for name, column in columns.items()}, request, origin)
     return Rows(columns, request.row_bytes, origin, start)
+
+
+def _require_same_order(indexes: list[Any], origin: str) -> None:
+    """The same labels in another order show that X and y were shuffled apart, as by persisting each."""
+    for other in indexes[1:]:
+        if not other.equals(indexes[0]) and other.sort_values().equals(indexes[0].sort_values()):
+            raise DataError(
+                f'{origin} and that of y have their rows in different orders. Pass one frame: fit(frame, "y").'
+            )
 
 
 def _side_by_side(pieces: list[Any]) -> Any:
@@ -162,6 +173,8 @@ def _graph(collections: dict[str | None, Any]) -> tuple[dict[Any, Any], list[lis
     shuffled = not alone and _shuffled_alike(collections)
     for collection in collections.values():
         if _is_array(collection):
+            # Optimising drops the futures that hold a persisted array.
+            graph.update(item for item in collection.__dask_graph__().items() if type(item[1]).__name__ == "Future")
             collection = next(arrays)
         elif alone:
             collection = collection.optimize()

@@ -34,6 +34,7 @@ class Data(NamedTuple):
 
 def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
     y = y.tolist() if isinstance(y, pd.Index) and _is_names(y.tolist()[:1]) else y
+    X, y, sample_weight = map(_unlabelled, (X, y, sample_weight))
     if (items := _items(X)) is not None:
         first = list(islice(items, 1))
         if not _is_names(first, os.PathLike):
@@ -76,6 +77,11 @@ def _require_chunks(*collections: Any) -> None:
             )
 
 
+def _unlabelled(value: Any) -> Any:
+    """The dask array inside an xarray DataArray, which would otherwise be loaded whole."""
+    return value.data if type(value).__name__ == "DataArray" and _is_dask(value.data) else value
+
+
 def _named_targets(y: Any, source: Source) -> list[str]:
     """The columns of a y that is a frame of several, so that later calls match them by name."""
     names = list(getattr(y, "column_names", None) or getattr(y, "columns", ()))
@@ -84,6 +90,12 @@ def _named_targets(y: Any, source: Source) -> list[str]:
 
 
 def require_addable(source: Source) -> None:
+    """Refuse stored rows that no ledger could keep track of."""
+    if isinstance(source.inner if isinstance(source, Beside) else source, OpenZarr):
+        raise DataError(
+            "X is zarr in a store without paths, so an update cannot tell which rows it has counted. "
+            "Keep it in a folder or on an object store, or pass the new rows as arrays."
+        )
     if isinstance(source, Beside) and isinstance(source.inner, StoredSource):
         raise DataError(
             f"{source} is stored and its y or weights are in memory, so an update cannot tell which rows it has "
@@ -125,7 +137,7 @@ def _open(X: Any) -> Source:
         source = _open_paths(X)
     elif _is_zarr(X):
         source = located(X) or OpenZarr(X)
-    elif isinstance(X, dict) or getattr(getattr(X, "dtype", None), "names", None):
+    elif type(X) is dict or getattr(getattr(X, "dtype", None), "names", None):
         return MemoryTable(pd.DataFrame(X))
     elif hasattr(X, "data_vars"):
         raise DataError("X is an xarray Dataset. Pass the path of its zarr store, or X.to_dask_dataframe().")

@@ -1,10 +1,10 @@
 """Parquet files."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -118,12 +118,13 @@ class _Unit(FileUnit):
             start = 0
             for index in range(metadata.num_row_groups):
                 group = metadata.row_group(index)
-                remaining = self.filter.given(lambda name: self._bounds(group, leaves, name))  # noqa: B023
+                statistics = partial(self._statistics, metadata.schema, group)
+                remaining = self.filter.given(lambda name: self._bounds(statistics, leaves, name))  # noqa: B023
                 if remaining.clauses and group.num_rows:
                     self._extend(parts, index, start, group.num_rows, request, remaining.passes_all)
                 if remaining.passes_all:
                     for name, leaf in strict.items():
-                        nulls[name] += getattr(group.column(leaf).statistics, "null_count", 0) or 0
+                        nulls[name] += getattr(statistics(leaf), "null_count", 0) or 0
                 whole &= remaining.passes_all
                 start += group.num_rows
             for name, count in nulls.items():
@@ -139,8 +140,16 @@ class _Unit(FileUnit):
         last.stop, last.nbytes = index + 1, last.nbytes + nbytes
         last.rows = last.rows + rows if whole and last.rows is not None else None
 
-    def _bounds(self, group: pq.RowGroupMetaData, leaves: dict[str, int], name: str) -> Bounds | None:
-        statistics = group.column(leaves[name]).statistics if name in leaves else None
+    def _statistics(self, schema: pq.ParquetSchema, group: pq.RowGroupMetaData, leaf: int) -> Any:
+        chunk = group.column(leaf)
+        if chunk.physical_type != schema.column(leaf).physical_type:  # Arrow would abort the process
+            raise DataError(
+                f"{self.url} is corrupt: its footer gives column {chunk.path_in_schema!r} two types. Repair it."
+            )
+        return chunk.statistics
+
+    def _bounds(self, of_leaf: Callable[[int], Any], leaves: dict[str, int], name: str) -> Bounds | None:
+        statistics = of_leaf(leaves[name]) if name in leaves else None
         if statistics is None or not statistics.has_min_max:
             return None
         try:
