@@ -251,3 +251,13 @@ def test_paths_from_a_glob_and_names_from_an_index(tmp_path):
     frame = make_frame()
     write_parts(frame, tmp_path)
     assert_close(sr.LinearRegression().fit(tmp_path.glob("*"), frame.columns[3:]).coef_[0], frame_fit(frame)[1:])
+
+
+def test_a_row_group_of_many_long_columns(tmp_path, monkeypatch):
+    for name in ("_MANY_COLUMNS", "_COLUMNS_AT_ONCE_BYTES"):
+        monkeypatch.setattr(parquet, name, 1)
+    monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 10_000)
+    frame = make_frame().astype({"b": int})
+    frame.loc[5, "c"] = np.nan
+    model = sr.LinearRegression(missing="drop").fit(write_parts(frame, tmp_path, 1), "y")
+    assert_close(model, frame_fit(frame.dropna()))

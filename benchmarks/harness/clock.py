@@ -33,7 +33,9 @@ class Clock:
             answer = job()
             self.runs.append(time.perf_counter() - start)
             self.peak_bytes = self.peak_bytes or _peak_of_process_tree()
-            if len(self.runs) >= self.repeats or sum(self.runs) > STOP_REPEATING_AFTER_SECONDS:
+            # A first run also pays for touching fresh memory, which would flatter whoever needs least.
+            patience = STOP_REPEATING_AFTER_SECONDS * (3 if len(self.runs) == 1 else 1)
+            if len(self.runs) >= self.repeats or sum(self.runs) > patience:
                 return answer
             del answer
 

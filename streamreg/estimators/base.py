@@ -211,7 +211,9 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
             "coding": predictor.coding.state(),
             "coef": predictor.coef,
             "intercept": predictor.intercept,
-            "params": self._fitted_with,
+            "earlier": {
+                k: self._fitted_with.get(k) for k, v in self._settings().items() if v != self._fitted_with.get(k)
+            },
             "results": self._results,
             "history": self._history.state(),
         }
@@ -237,7 +239,7 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         model, fit = cls(**state["params"]), state["fit"]
         predictor = Predictor(Coding.from_state(fit["coding"]), fit["coef"], fit["intercept"])
         model._adopt(predictor, fit["results"], History.from_state(fit["history"]))
-        model._fitted_with = fit["params"]
+        model._fitted_with |= fit["earlier"]
         model._restore(state, credentials)
         model._revisions.update(revisions)
         return model

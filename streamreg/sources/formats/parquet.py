@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,6 +25,7 @@ from streamreg.values import arrow_field, unwrapped_int96
 # Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
 # nearly twice as fast as decoding all columns in step.
 _WHOLE_GROUP_BYTES = 144 << 20
+_MANY_COLUMNS = 100
 _SMALL_FILE_BYTES = 1 << 20
 _COLUMNS_AT_ONCE_BYTES = 512 << 10
 
@@ -202,10 +204,21 @@ class _Groups(Partition):
     def _decode(self, file: pq.ParquetFile, names: list[str], rows: int) -> dict[str, Any]:
         step = max(1, _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1))
         columns: dict[str, Any] = {}
+        # Arrow's pool wastes half as much again on hundreds of long columns, so those move to one allocation.
+        crowded = step == 1 and len(names) >= _MANY_COLUMNS and self.nbytes > _WHOLE_GROUP_BYTES // 2
+        homes = iter(np.empty((len(names), rows)) if crowded else ())
         for i in range(0, len(names), step):
             table = file.read_row_groups(range(self.first, self.stop), names[i : i + step], use_threads=False)
-            columns.update(zip(table.column_names, table.columns, strict=True))
+            decoded = [_moved(column, next(homes)) for column in table.columns] if crowded else table.columns
+            columns.update(zip(table.column_names, decoded, strict=True))
         return {name: columns[name] for name in names}
+
+
+def _moved(column: pa.ChunkedArray, home: Any) -> Any:
+    if column.type != pa.float64() or column.null_count or len(column) != len(home):
+        return column
+    home[:] = column.to_numpy()
+    return pa.array(home)
 
 
 class ParquetTable(FileTable):
