@@ -45,14 +45,19 @@ class Summing:
         accumulators = [self._accumulator() for _ in range(self.folds)]
         hopeful = True
         for batch in batches:
-            for block, screen in unscreened(self.design, self._numbered(batch)):
-                for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
-                    if not (hopeful and isinstance(accumulator, Accumulator) and accumulator.add_if_finite(rows)):
-                        screened = screen(rows)
-                        hopeful &= screened is rows  # where there is one NaN, there are more
-                        accumulator.add(screened)
-                self._limit_levels(accumulators[0].level_counts(), batch.origin)
+            hopeful = self._add(accumulators, batch, hopeful)
         return tuple(accumulator.total() for accumulator in accumulators)
+
+    def _add(self, accumulators: list[Accumulator | ForgettingAccumulator], batch: Batch, hopeful: bool) -> bool:
+        """A call of its own, so that nothing refers to the batch while the next is decoded."""
+        for block, screen in unscreened(self.design, self._numbered(batch)):
+            for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
+                if not (hopeful and isinstance(accumulator, Accumulator) and accumulator.add_if_finite(rows)):
+                    screened = screen(rows)
+                    hopeful &= screened is rows  # where there is one NaN, there are more
+                    accumulator.add(screened)
+            self._limit_levels(accumulators[0].level_counts(), batch.origin)
+        return hopeful
 
     def _numbered(self, batch: Batch) -> Batch:
         return replace(batch, start=batch.start + self.earlier_rows) if self.earlier_rows else batch

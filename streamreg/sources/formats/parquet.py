@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -19,6 +18,7 @@ from streamreg.sources.conventions import AUXILIARY
 from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
 from streamreg.sources.listing import Paths
+from streamreg.sources.spare import reusable
 from streamreg.sources.stored import Survey
 from streamreg.values import arrow_field, unwrapped_int96
 
@@ -206,7 +206,7 @@ class _Groups(Partition):
         columns: dict[str, Any] = {}
         # Arrow's pool wastes half as much again on hundreds of long columns, so those move to one allocation.
         crowded = step == 1 and len(names) >= _MANY_COLUMNS and self.nbytes > _WHOLE_GROUP_BYTES // 2
-        homes = iter(np.empty((len(names), rows)) if crowded else ())
+        homes = iter(reusable(len(names), rows) if crowded else ())
         for i in range(0, len(names), step):
             table = file.read_row_groups(range(self.first, self.stop), names[i : i + step], use_threads=False)
             decoded = [_moved(column, next(homes)) for column in table.columns] if crowded else table.columns
