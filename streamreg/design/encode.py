@@ -18,7 +18,8 @@ from streamreg.sparse import as_float_rows, row_range
 def block_rows(design: Design) -> int:
     """Enough rows to hide the cost of a block's calls, few enough to stay in cache."""
     values = 1 << 19 if design.categories else 1 << 17
-    return min(MOST_ROWS, max(4096, values // design.width))
+    least = 2048 if 128 < design.width < 512 else 4096  # such row groups leave the least memory to spare
+    return min(MOST_ROWS, max(least, values // design.width))
 
 
 def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[Block]:

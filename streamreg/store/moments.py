@@ -22,7 +22,7 @@ MOST_SEGMENTS = 64
 
 def segments_allowed(tally_bytes: int, data_bytes: int) -> int:
     """More segments make a refresh cheaper, but the model must stay small beside its data."""
-    budget = min(128 << 20, max(24 << 20, data_bytes // 200))
+    budget = min(128 << 20, max(24 << 20, data_bytes // 1000))
     return max(1, min(MOST_SEGMENTS, budget // tally_bytes))
 
 
