@@ -1,13 +1,17 @@
+import os
 import pickle
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import KFold
 
 import streamreg as sr
+from streamreg.store.ledger import Entry
 from tests.support import assert_close, frame_fit, make_frame, record_reads, write_parts
 
 
@@ -168,3 +172,21 @@ def test_fit_to_explains_that_a_splitter_needs_data_in_memory(tmp_path):
     make_frame().to_parquet(tmp_path / "rows.parquet")
     with pytest.raises(sr.DataError, match="needs data in memory"):
         sr.fit_to(tmp_path / "rows.parquet", "y", output=tmp_path / "model", estimator=sr.RidgeCV(cv=KFold(3)))
+
+
+def test_a_model_of_a_hundred_thousand_files_stays_small(tmp_path):
+    """The ledger of 128 real files is widened, as reading 100,000 would take minutes."""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(500, 101))).rename(columns=str)
+    (path,) = write_parts(frame, tmp_path / "data", 1)
+    for i in range(127):
+        os.link(path, path.with_name(f"link-{i}.parquet"))
+    model = sr.LinearRegression().fit(path.parent, "100")
+    segments = model.moments_.segments
+    for i in range(100_000 - 128):
+        version = f"{400_000 + i * 37 % 9999}-{1_790_000_000_000_000_000 + i * 7_919_000_003}"
+        segments[i % len(segments)].entries[f"s3://bucket/trips/hour={i}/{uuid.UUID(int=i**7 % 2**128)}.parquet"] = (
+            Entry(version, version, "", i)
+        )
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 50e6
+    assert len(sr.load(tmp_path / "model").moments_.ledger) == 100_000
