@@ -22,7 +22,7 @@ def reusable(rows: int, columns: int) -> Floats:
         memory = np.empty(0)
     if len(memory) < size:
         memory = np.empty(size + size // 16)  # row groups differ a little, and untouched pages are free
-    lease: Floats = np.frombuffer(memoryview(memory), count=size)  # every view keeps this one alive
+    lease: Floats = np.frombuffer(memory.data, count=size)  # every view keeps this one alive
     weakref.finalize(lease, _keep, memory).atexit = False
     return lease.reshape(rows, columns)
 
