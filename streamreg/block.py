@@ -47,7 +47,7 @@ class Block:
 
     def take(self, rows: Ints | slice) -> "Block":
         """Some of the rows."""
-        transposed = self.values.flags.f_contiguous and not isinstance(rows, slice)
+        transposed = self.values.strides[0] < self.values.strides[1] and not isinstance(rows, slice)
         return Block(
             self.values.T.take(rows, axis=1).T if transposed else self.values[rows],  # type: ignore[arg-type]
             self.precision,

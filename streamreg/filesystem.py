@@ -13,7 +13,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from streamreg.errors import DataError, import_extra
-from streamreg.remote import RemoteFile
+from streamreg.remote import SMALL_BYTES, RemoteFile
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -77,7 +77,12 @@ class Store:
 
     def open(self, file: File) -> Any:
         """A binary file to read: Arrow's own, or a `RemoteFile`."""
-        return RemoteFile(partial(self._fetch, file), file.size) if self.remote else pa.OSFile(file.path)
+        if self.remote:
+            return RemoteFile(partial(self._fetch, file), file.size)
+        if file.size > SMALL_BYTES:
+            return pa.OSFile(file.path)
+        with pa.OSFile(file.path) as whole:
+            return pa.BufferReader(whole.read_buffer())
 
     def _fetch(self, file: File, start: int, stop: int) -> bytes:
         waits = iter(_RETRY_SECONDS)

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+SMALL_BYTES = 256 << 10  # so many unwanted bytes cost less than another request
+
 _REQUEST_BYTES = 8 << 20
-_GAP_BYTES = 256 << 10  # unwanted bytes that cost less than another request
 _STREAMS_BYTES = 32 << 20  # ahead of all the streams of one file
 _REQUESTS_A_FILE = 8
 
@@ -23,7 +24,7 @@ class RemoteFile(io.RawIOBase):
         self._ahead = 0  # pieces, in a stream
         self._ends: set[int] = set()
         self._used: Counter[int] = Counter()  # the bytes read of each piece of a stream, in whatever order
-        if size <= _GAP_BYTES:
+        if size <= SMALL_BYTES:
             self.will_read([(0, size)])
 
     def will_read(self, ranges: Iterable[tuple[int, int]]) -> None:
@@ -32,7 +33,7 @@ class RemoteFile(io.RawIOBase):
             return
         pieces: list[tuple[int, int]] = []
         for start, stop in sorted(ranges):
-            if pieces and start - pieces[-1][1] <= _GAP_BYTES and stop - pieces[-1][0] <= _REQUEST_BYTES:
+            if pieces and start - pieces[-1][1] <= SMALL_BYTES and stop - pieces[-1][0] <= _REQUEST_BYTES:
                 start = pieces.pop()[0]
             pieces.append((start, stop))
         self._pieces, self._requests, self._ahead = pieces, {}, 0

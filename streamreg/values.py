@@ -23,7 +23,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 def arrow_field(kind: pa.DataType) -> Field:
     """A list of numbers is a run of columns; its width is 0 where the type does not tell."""
-    if types.is_floating(kind) or types.is_integer(kind) or types.is_decimal(kind):
+    if kind.id in _PRECISIONS or types.is_integer(kind) or types.is_decimal(kind):
         return NUMBER
     if types.is_null(kind):
         return Field("empty")

@@ -24,9 +24,11 @@ def test_a_partition_is_freed_before_the_next_is_decoded(tmp_path, monkeypatch, 
 
     def decode(*args):
         held.append(sum(column() is not None for column in decoded))
-        columns = {name: column.to_numpy().copy() for name, column in original(*args).items()}
+        batch = original(*args)
+        columns = {name: column.to_numpy().copy() for name, column in batch.columns.items()}
         decoded.append(weakref.ref(columns["a"]))
-        return {name: pa.array(column) for name, column in columns.items()}
+        batch.columns = {name: pa.array(column) for name, column in columns.items()}
+        return batch
 
     decoded = []
     monkeypatch.setattr(parquet, "PARTITION_BYTES", 1)

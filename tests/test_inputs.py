@@ -261,3 +261,17 @@ def test_a_row_group_of_many_long_columns(tmp_path, monkeypatch):
     frame.loc[5, "c"] = np.nan
     model = sr.LinearRegression(missing="drop").fit(write_parts(frame, tmp_path, 1), "y")
     assert_close(model, frame_fit(frame.dropna()))
+
+
+@pytest.mark.parametrize("holes", [0, 3])
+def test_blocks_that_are_views_of_a_wide_row_group(tmp_path, monkeypatch, holes):
+    for name in ("_MANY_COLUMNS", "_COLUMNS_AT_ONCE_BYTES"):
+        monkeypatch.setattr(parquet, name, 1)
+    monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 4_000_000)
+    frame = make_frame(70_000)[["y", "c", "b", "a"]].assign(w=np.arange(70_000) % 3 + 0.5)
+    frame["b"] = 1e6 + frame["a"] + frame["b"] / 1024  # shifted, and replaced by its residual
+    frame.loc[60_000 : 59_999 + holes, "c"] = np.nan
+    pq.write_table(pa.table({name: frame[name].to_numpy() for name in frame}), tmp_path / "0.parquet")
+    model = sr.LinearRegression(features=["a", "b", "c"], missing="drop").fit(tmp_path, "y", "w")
+    assert model.n_samples_dropped_ == holes
+    assert_close(model, frame_fit(frame.dropna(), weights=frame.dropna()["w"]))

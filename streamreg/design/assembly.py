@@ -22,6 +22,8 @@ def assembler(design: Design, batch: Batch) -> tuple[Assemble, Mask | None]:
     """A function from rows to their matrix, with NaN for null; and rows that are already known to be dropped."""
     if design.computes:  # a batch is bounded by what is stored, so computed columns are made a block at a time
         return partial(_computed, design, batch), None
+    if batch.stack and design.plain_columns and batch.stack.names[: design.width - 1] == design.plain_columns:
+        return batch.stack.values[:, : design.width].__getitem__, None
     pieces = _pieces(design, batch)
     holed = [i for i, piece in enumerate(pieces) if isinstance(piece, pa.Array) and piece.null_count]
     if not holed or design.missing != "drop":

@@ -70,6 +70,14 @@ class Design:
         return any(isinstance(v, Computed) for v in numeric) or any(len(names) > 1 for names in self.slots)
 
     @cached_property
+    def plain_columns(self) -> tuple[str, ...]:
+        """The stored column behind each block column after the first, if all are single and used as they are."""
+        if self.computes:
+            return ()
+        numeric = [*(self.variables[names[0]] for names in self.slots if names), *self.targets]
+        return () if any(v.width for v in numeric) else tuple(v.column for v in numeric)
+
+    @cached_property
     def target_columns(self) -> range:
         start = max(slot.stop for slot in self.slots.values())
         return range(start, start + sum(target.size for target in self.targets))
@@ -113,7 +121,8 @@ class Design:
         variables = (*self.feature_variables(), *self.targets)
         numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)
-        fields = {name: field for name, field in self.schema.items() if name in needed or not variables}
+        names = (*self.plain_columns, *self.schema)  # in a block's order, which lets a source stack them
+        fields = {name: self.schema[name] for name in names if name in needed or not variables}
         return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop")
 
     def check_size(self) -> None:

@@ -1,6 +1,7 @@
 """From a batch to blocks of complete, finite float64 rows."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,20 +18,23 @@ from streamreg.sparse import as_float_rows, row_range
 
 def block_rows(design: Design) -> int:
     """Enough rows to hide the cost of a block's calls, few enough to stay in cache."""
-    values = 1 << 19 if design.categories else 1 << 17
+    values = 1 << 19 if design.categories else 1 << 18
     least = 2048 if 128 < design.width < 512 else 4096  # such row groups leave the least memory to spare
     return min(MOST_ROWS, max(least, values // design.width))
 
 
 def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[Block]:
     """The batch's rows in order, `block_rows` or `most_rows` at a time. The caller owns the `values` of each block."""
-    return (screen(block) for block, screen in unscreened(design, batch, most_rows))
+    return (screen(block) for block, screen in unscreened(design, replace(batch, stack=None), most_rows))
 
 
 def unscreened(
     design: Design, batch: Batch, most_rows: int | None = None
 ) -> Iterator[tuple[Block, Callable[[Block], Block]]]:
-    """Blocks whose `values` may still hold NaN or infinities, each with the function that deals with those."""
+    """Blocks whose `values` may still hold NaN or infinities, each with the function that deals with those.
+
+    The `values` may be a view of the whole batch, which they then keep in memory.
+    """
     if not batch.rows:
         return
     assemble, nulls = assembler(design, batch)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamreg.batch import Batch
+from streamreg.batch import Batch, Span
 from streamreg.block import Ints
 from streamreg.design.keys import Keys, keys_of, scrambled
 
@@ -46,12 +46,17 @@ def assign_folds(folds: Folds, batch: Batch) -> Ints:
         # The numbers 0 to size are left in order, so that a column of fold numbers is followed as it is.
         shifts = np.where(keys > size, _shifts(runs, folds), 0)
         return np.where(missing, -1, ((keys - runs * size).astype(np.intp) + shifts) % size)
-    name = _OWN_NAME.search(batch.origin)
-    first, skipped = divmod(batch.start + (zlib.crc32(name[0].encode(errors="replace")) if name else 0), size)
-    runs = np.arange(first, first + (skipped + batch.rows) // size + 1, dtype=np.uint64)
+    spans = batch.spans or [Span(batch.origin, batch.start, batch.rows)]
+    return np.concatenate([_dealt(folds, span) for span in spans])
+
+
+def _dealt(folds: Folds, span: Span) -> Ints:
+    size, name = folds.size, _OWN_NAME.search(span.origin)
+    first, skipped = divmod(span.start + (zlib.crc32(name[0].encode(errors="replace")) if name else 0), size)
+    runs = np.arange(first, first + (skipped + span.rows) // size + 1, dtype=np.uint64)
     rotations = np.add.outer(np.arange(size), np.arange(size)) % size
     dealt: Ints = rotations.astype(np.int8).take(_shifts(runs, folds), axis=0).ravel()  # type: ignore[assignment]
-    return dealt[skipped : skipped + batch.rows]
+    return dealt[skipped : skipped + span.rows]
 
 
 def _shifts(runs: Keys, folds: Folds) -> Ints:

@@ -19,6 +19,7 @@ from streamreg.sources.base import Partition, Source
 from streamreg.sources.stored import StoredSource
 
 _MOST_ITEMS_A_TASK = 1000
+_SURVEY_THREADS = 2  # half of the work on a local footer holds the GIL
 
 
 def plan(source: Source, request: Request) -> list[Partition]:
@@ -81,16 +82,21 @@ def map_items(function: Callable[[Any], R], items: Sequence[Any], remote: bool) 
     if not items or not (client := active_client()):
         return _map_here(function, items, remote)
     size = min(_MOST_ITEMS_A_TASK, -(-len(items) // cluster_threads(client)))
-    calls = [partial(_map_here, function, items[i : i + size], remote) for i in range(0, len(items), size)]
+    calls = [partial(_map_here, function, some, remote) for some in _slices(items, size)]
     return [result for results in map_on_cluster(client, calls) for result in results]
 
 
+def _slices(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 def _map_here(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
-    results, pool = [], ThreadPoolExecutor(REQUESTS_AT_ONCE)
+    results, pool = [], ThreadPoolExecutor(REQUESTS_AT_ONCE if remote else min(_SURVEY_THREADS, thread_count()))
     try:
-        for result in (pool.map if remote else map)(function, items):
-            results.append(result)
-            beat()
+        for some in _slices(items, _MOST_ITEMS_A_TASK):  # or a future for every file would be held
+            for result in (pool.map if len(some) > 1 else map)(function, some):
+                results.append(result)
+                beat()
         return results
     finally:
         pool.shutdown(cancel_futures=True)

@@ -2,13 +2,17 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 from streamreg.batch import Batch, Request
 from streamreg.engine.ahead import read_ahead
 from streamreg.engine.blas import one_blas_thread
+from streamreg.engine.joining import joined, worth_joining
 from streamreg.engine.pulse import beat
+from streamreg.errors import DataError
 from streamreg.sources.base import PARTITION_BYTES, GraphPartition, Partition
 
 R = TypeVar("R")
@@ -27,7 +31,7 @@ def cost(partition: Partition) -> int:
 
 def task_bytes(total: int, threads: int, least: int = 0) -> int:
     """Several tasks for each thread, so that they end together, but none so small that it is all overhead."""
-    each = min(8, max(1, total // (threads * _AMPLE_BYTES)))
+    each = min(8, max(1, total // (threads * max(_AMPLE_BYTES, 8 * least))))
     return max(least, _LEAST_BYTES, min(_MOST_BYTES, total // (each * threads)))
 
 
@@ -54,6 +58,7 @@ class Work:
         self._parts = [(p.loader(), len(p.keys)) if isinstance(p, GraphPartition) else p for p in partitions]
         self._request, self._fold = request, fold
         self.remote = self._ahead = any(partition.remote for partition in partitions)
+        self._joins = not self.inputs and worth_joining(partitions)
         self.watch: Callable[[int], None] = beat  # told of each batch's rows; it may raise
 
     def __repr__(self) -> str:
@@ -64,15 +69,22 @@ class Work:
 
     def __call__(self, *inputs: Any) -> Any:
         with one_blas_thread():
-            return self._fold(self._batches(iter(inputs)))
+            return self._folded(inputs)
 
     def alone(self) -> Any:
-        """Run as the only task. Other cores go to BLAS if rows are wide, and else to decoding ahead."""
+        """Run as the only task. Other cores go to BLAS and the decoder, or for many narrow rows to decoding ahead."""
         stored = [part for part in self._parts if isinstance(part, Partition) and not part.local]
         if self._request.row_bytes > _WIDE_ROW_BYTES or sum(part.nbytes for part in stored) < PARTITION_BYTES:
-            return self._fold(self._batches(iter(())))
+            self._request = replace(self._request, spare_cores=True)
+            return self._folded(())
         self._ahead = True
         return self()
+
+    def _folded(self, inputs: Sequence[Any]) -> Any:
+        if self._joins:
+            with suppress(DataError):  # it comes again below, where it can name the file
+                return self._fold(joined(self._batches(iter(inputs)), self._request))
+        return self._fold(self._batches(iter(inputs)))
 
     def _batches(self, inputs: Iterator[Any]) -> Iterator[Batch]:
         partitions = (
@@ -84,7 +96,7 @@ class Work:
         for batch in batches:
             yield batch
             self.watch(batch.rows)
-            batch.columns = {}  # free it before the next is decoded, whoever still refers to it
+            batch.release()  # before the next is decoded
 
 
 class Merge:

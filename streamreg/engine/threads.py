@@ -10,6 +10,7 @@ import dask
 import dask.threaded
 from dask.system import CPU_COUNT
 
+from streamreg.engine.blas import one_blas_thread
 from streamreg.engine.progress import Progress
 from streamreg.engine.tasks import Merge, Work, add_task, tree
 
@@ -38,7 +39,8 @@ def run_on_threads(
         for work in group:
             work.watch = watch
     if not graph and len(groups) == len(groups[0]) == 1:
-        return finished(0, groups[0][0].alone())
+        work = groups[0][0]
+        return finished(0, work.alone() if thread_count() > 1 else work())
 
     name = f"streamreg-{uuid.uuid4().hex}"
     leaves = [[add_task(graph, name, work, work.inputs) for work in group] for group in groups]
@@ -51,12 +53,9 @@ def run_on_threads(
         if key in roots:
             finished(roots[key], result)
 
+    threads = dask.config.get("num_workers", None) or (CPU_COUNT + _WAITING_THREADS if remote else None)
     try:
-        dask.threaded.get(
-            graph,
-            list(roots),
-            num_workers=dask.config.get("num_workers", None) or (CPU_COUNT + _WAITING_THREADS if remote else None),
-            callbacks=[(None, None, None, after, None)],
-        )
+        with one_blas_thread():  # or it would be lifted and set again between tasks
+            dask.threaded.get(graph, list(roots), num_workers=threads, callbacks=[(None, None, None, after, None)])
     finally:
         stopped.set()

@@ -31,14 +31,20 @@ class Accumulator:
 
         That spares a pass over it. False means that nothing was counted: screen the block, then `add` it.
         """
-        if self._levels or block.weights is not None or not self._gram.add_to_run(block.values, None):
+        all_weigh = block.weights is None or block.weights.all()
+        if self._levels or not all_weigh or not self._gram.add_to_run(block.values, block.weights):
             return False
-        self._dropped += block.dropped
-        self._rows += len(block)
-        np.maximum(self._precision, block.precision, out=self._precision)
+        self._count(block)
         return True
 
     def add(self, block: Block) -> None:
+        if len(block := self._count(block)):
+            if self._levels:
+                self._levels.add(block)
+            self._gram.add(block.values, block.weights)
+
+    def _count(self, block: Block) -> Block:
+        """Everything but the sums. It returns the rows that have weight."""
         self._dropped += block.dropped
         self._rows += len(block)
         if block.weights is not None:
@@ -46,12 +52,9 @@ class Accumulator:
                 self._weightless += len(block) - int(np.count_nonzero(block.weights))
                 block = block.take(np.flatnonzero(block.weights))
             self._log_weights += float(np.log(block.weights).sum())  # type: ignore[arg-type]
-        if not len(block):
-            return
-        self._precision = np.maximum(self._precision, block.precision)
-        if self._levels:
-            self._levels.add(block)
-        self._gram.add(block.values, block.weights)
+        if len(block):
+            self._precision = np.maximum(self._precision, block.precision)
+        return block
 
     def total(self) -> Sums:
         levels, tables = self._levels.total() if self._levels else ({}, ())

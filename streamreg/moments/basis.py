@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
 from streamreg.block import Floats, Ints
-from streamreg.moments.doubled import Doubled, leading_bits, power_of_two_above, unshifted
+from streamreg.moments.doubled import Doubled, exact_product, leading_bits, power_of_two_above, unshifted
 
 _LARGE_MEAN = 4.0  # in standard deviations
 # Shares of a column's variance that the other columns leave unexplained:
@@ -29,13 +29,14 @@ _NARROW = 32
 def weighted_gram(values: Floats, weights: Floats | None) -> Floats:
     if weights is not None:
         values = values * np.sqrt(weights)[:, None]
-    gram: Floats = np.dot(values.T, values)  # unlike @ and scipy's syrk, this always releases the GIL
+    # `dot` copies a view with gaps, and @ holds the GIL on narrow data, as scipy's syrk does on all.
+    gram: Floats = np.dot(values.T, values) if values.flags.forc else values.T @ values
     return gram
 
 
 def large_means(values: Floats, weights: Floats | None) -> Floats:
     """The mean of each column that is far from zero, else 0. A constant column gets its exact value."""
-    step = max(1, len(values) // 512)
+    step = max(1, len(values) // 256)
     sample = values[::step] - values[0]
     shares = np.ones(len(sample)) if weights is None else weights[::step] + np.finfo(float).tiny
     shares /= shares.sum()
@@ -52,20 +53,28 @@ def _regress(gram: Floats, squares: Floats, candidates: int, least: float) -> tu
     and its slopes on them, with every column scaled to 1.
     """
     scale = 1 / np.sqrt(np.where(squares > 0, squares, 1))
-    scaled = gram * scale
-    scaled *= scale[:, None]
-    np.fill_diagonal(scaled, 1)
-    factor, failed = lapack.dpotrf(scaled.T[:candidates, :candidates], clean=False)
+
+    def scaled() -> Floats:
+        matrix = gram[:candidates, :candidates] * scale[:candidates]
+        matrix *= scale[:candidates, None]
+        np.fill_diagonal(matrix, 1)
+        return matrix.T
+
+    factor, failed = lapack.dpotrf(scaled(), clean=False, overwrite_a=True)
     order, rank = np.arange(len(gram)), candidates
     if failed or factor.diagonal().min(initial=1) ** 2 < least:
-        factor, pivots, rank, _ = lapack.dpstrf(scaled.T[:candidates, :candidates], tol=least)
-        order[:candidates], factor = pivots - 1, factor[:rank, :rank]
+        factor, pivots, rank, _ = lapack.dpstrf(scaled(), tol=least, overwrite_a=True)
+        order[:candidates], factor = pivots - 1, np.asfortranarray(factor[:rank, :rank])
     free, others = order[:rank], order[rank:]
-    explained = solve_triangular(factor, scaled[np.ix_(free, others)], trans="T", check_finite=False)
+    explained = _solve_upper(factor, gram[others][:, free].T * scale[others] * scale[free, None], transposed=True)
     unexplained = 1 - (explained**2).sum(axis=0)
     suspect = unexplained < least
-    slopes = solve_triangular(factor, explained[:, suspect], check_finite=False)
-    return free, others[suspect], unexplained[suspect], slopes
+    return free, others[suspect], unexplained[suspect], _solve_upper(factor, explained[:, suspect], transposed=False)
+
+
+def _solve_upper(factor: Floats, right: Floats, transposed: bool) -> Floats:
+    solution: Floats = lapack.dtrtrs(factor, right, trans=transposed)[0] if right.size else right
+    return solution
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,8 @@ class Basis:
         shifted = values - shift if shift.any() else values
         gram = weighted_gram(shifted, weights)
         means = gram[0] / gram[0, 0]
-        centred = gram[1:, 1:] - np.outer(means[1:], gram[0, 1:])
+        centred = np.outer(-means[1:], gram[0, 1:])
+        centred += gram[1:, 1:]
         features = len(centred) - targets
         free, suspects, unexplained, slopes = _regress(centred, centred.diagonal(), features, _SUSPECT)
         is_feature = suspects < features
@@ -101,53 +111,68 @@ class Basis:
         fits[1 + free] = slopes * scale[suspects] / scale[free, None]
         fits[0] = means[1 + suspects] - means @ fits
         basis = cls(shift, 1 + suspects, fits, np.flatnonzero(delicate), np.sqrt(gram.diagonal() / gram[0, 0]), targets)
-        with basis._residuals_in(shifted) as residuals:
-            gram[basis.suspects] = np.dot(residuals.T if weights is None else residuals.T * weights, shifted)
-        gram[:, basis.suspects] = gram[basis.suspects].T
-        among = np.ix_(basis.suspects, basis.suspects)
-        gram[among] = (gram[among] + gram[among].T) / 2  # each pair was rounded in two orders
+        if len(suspects):
+            with _restoring(shifted, basis.suspects):
+                residuals = shifted.T[basis.suspects] = basis._residuals(shifted)
+                gram[basis.suspects] = (residuals if weights is None else residuals * weights) @ shifted
+            gram[:, basis.suspects] = gram[basis.suspects].T
+            among = np.ix_(basis.suspects, basis.suspects)
+            gram[among] = (gram[among] + gram[among].T) / 2  # each pair was rounded in two orders
         return (basis, gram) if not is_feature.any() or basis.suits(gram) else None
 
     def gram(self, values: Floats, weights: Floats | None) -> Floats:
         """The float64 sums of these rows in this basis."""
-        if self._shifts:
-            values = values - self.shift
-        if not len(self.suspects):
+        shifted, changed = self._shifted, self._changed
+        if len(shifted) * (4 if values.strides[0] < values.strides[1] else 16) > len(self.shift):
+            values, shifted, changed = values - self.shift, shifted[:0], changed[:0]
+        elif not len(changed):
             return weighted_gram(values, weights)
-        with self._residuals_in(values):
+        # A few columns are changed in place for a while, which spares a copy of all the others.
+        with _restoring(values, changed):
+            if len(shifted):
+                values.T[shifted] -= self.shift[shifted, None]
+            if len(self.suspects):
+                values.T[self.suspects] = self._residuals(values)
             return weighted_gram(values, weights)
 
     @cached_property
-    def _shifts(self) -> bool:
-        return bool(self.shift.any())
+    def _shifted(self) -> Ints:
+        return np.flatnonzero(self.shift)
 
-    @contextmanager
-    def _residuals_in(self, values: Floats) -> Iterator[Floats]:
-        """Put the residuals in place of the suspects for a while, which spares a copy of the other columns."""
-        originals = values[:, self.suspects]
-        residuals = (
-            originals - np.dot(values, self.fits) if len(self.delicate) < len(self.suspects) else originals.copy()
-        )
+    @cached_property
+    def _changed(self) -> Ints:
+        return np.union1d(self._shifted, self.suspects)
+
+    def _residuals(self, values: Floats) -> Floats:
+        """Suspects × rows, from shifted values."""
+        if len(self.delicate) == len(self.suspects):
+            return self._delicate_residuals(values)
+        residuals: Floats = values.T[self.suspects] - self.fits.T @ values.T
         if len(self.delicate):
-            residuals[:, self.delicate] = self._delicate_residuals(values)
-        values[:, self.suspects] = residuals
-        yield residuals
-        values[:, self.suspects] = originals
+            residuals[self.delicate] = self._delicate_residuals(values)
+        return residuals
 
-    def _delicate_residuals(self, values: Floats) -> Floats:
+    @cached_property
+    def _delicate_directions(self) -> tuple[Ints, Floats, Floats, Floats]:
+        """The columns involved, a bound on each, and the directions' leading bits and rest."""
         directions = -self.fits[:, self.delicate]
         directions[self.suspects[self.delicate], np.arange(len(self.delicate))] = 1
         involved = np.flatnonzero(directions.any(axis=1))
         bound = power_of_two_above(self.spread[involved])[:, None]
-        columns, directions = values.T[involved], directions[involved] * bound
-        top_directions = leading_bits(directions, power_of_two_above(np.abs(directions).max(axis=0)), 22)
+        directions = directions[involved] * bound
+        top = leading_bits(directions, power_of_two_above(np.abs(directions).max(axis=0)), 22)
+        return involved, bound, (top / bound).T.copy(), ((directions - top) / bound).T.copy()
+
+    def _delicate_residuals(self, values: Floats) -> Floats:
+        involved, bound, top_directions, rest_directions = self._delicate_directions
+        columns = values.T[involved]
         top = leading_bits(columns, bound, 22)
-        small = np.dot(((directions - top_directions) / bound).T, columns)
+        residuals: Floats = np.dot(rest_directions, columns)
         columns -= top
-        top_directions = (top_directions / bound).T
         # The leading parts multiply and cancel without rounding; the rest is 2**-22 of the whole.
-        residuals: Floats = np.dot(top_directions, top) + (np.dot(top_directions, columns) + small)
-        return residuals.T
+        residuals += np.dot(top_directions, columns)
+        residuals += np.dot(top_directions, top)
+        return residuals
 
     def squares(self, gram: Floats) -> Floats:
         """The diagonal of sums in this basis, raised to the level below which a column does not matter."""
@@ -160,8 +185,16 @@ class Basis:
 
     def undo(self, sums: Doubled) -> Doubled:
         """Sums in this basis as sums of the original columns. `sums` is overwritten."""
-        if len(self.suspects):
-            fits = Doubled(self.fits.T)
-            for view in (sums, sums.T):
-                view[self.suspects] = view[self.suspects] + fits @ view
+        if len(suspects := self.suspects):
+            fits, sizes = Doubled(self.fits), power_of_two_above(np.sqrt(sums.hi.diagonal()))
+            rows = sums[suspects] + exact_product(sums, fits, 1 / sizes).T
+            rows[:, suspects] = rows[:, suspects] + exact_product(rows, fits, 1 / sizes)
+            sums[suspects] = sums.T[suspects] = rows
         return unshifted(sums, self.shift, self.shift)
+
+
+@contextmanager
+def _restoring(values: Floats, columns: Ints) -> Iterator[None]:
+    originals = values.T[columns]
+    yield
+    values.T[columns] = originals

@@ -117,8 +117,7 @@ class Doubled:
 
     def __matmul__(self, other: Doubled) -> Doubled:
         # The product's error follows the largest entries, so move the scale of the inner axis to one side.
-        inner = power_of_two_above(np.abs(other.hi).max(axis=1, initial=0))
-        return exact_product(self.scaled(inner), other.scaled(1 / inner[:, None]))
+        return exact_product(self, other, power_of_two_above(np.abs(other.hi).max(axis=1, initial=0)))
 
     def sum_rows(self) -> Doubled:
         """The sum over the first axis of a matrix."""
@@ -156,18 +155,23 @@ def _sum_of(large: Floats, middle: Floats, small: Floats) -> Doubled:
     return Doubled(*_two_sum(hi, lo + small))
 
 
-def exact_product(left: Doubled, right: Doubled) -> Doubled:
-    """The matrix product, to about 29 digits of each row's and column's largest entry."""
+def exact_product(left: Doubled, right: Doubled, inner: Floats | None = None) -> Doubled:
+    """The matrix product, to about 29 digits of each row's and column's largest entry.
+
+    Those are judged with the powers of two `inner` multiplying the columns of `left` and dividing the rows of `right`.
+    """
+    right = right if inner is None else right.scaled(1 / inner[:, None])
     r1, r2, r3 = _slices(right.hi, axis=0)
     r3 += right.lo
     r23 = r2 + r3
 
     def times_right(rows: Doubled) -> Doubled:
+        rows = rows if inner is None else rows.scaled(inner)
         l1, l2, l3 = _slices(rows.hi, axis=1)
         l3 += rows.lo
         return _sum_of(l1 @ r1, l1 @ r2 + l2 @ r1, l1 @ r3 + l2 @ r23 + l3 @ right.hi)
 
-    step = max(128, _SLAB // max(1, *right.hi.shape))
+    step = max(min(128, 8 * right.hi.shape[1]), 1, 2 * _SLAB // max(1, *right.hi.shape))
     if len(left) <= step:
         return times_right(left)
     product = Doubled.zeros(len(left), right.hi.shape[1])
@@ -191,9 +195,9 @@ def exact_gram(values: Floats, largest: Floats) -> Doubled:
 
 
 def unshifted(sums: Doubled, left: Floats, right: Floats) -> Doubled:
-    """Turn sums of (aᵢ − leftᵢ)(bⱼ − rightⱼ) into sums of aᵢbⱼ, over the last two axes, with a₀ = b₀ = 1."""
-    if left.any():
-        sums = sums + sums[..., :1, :] * left[:, None]
-    if right.any():
-        sums = sums + sums[..., :1] * right
+    """Turn sums of (aᵢ − leftᵢ)(bⱼ − rightⱼ) into sums of aᵢbⱼ, in place. They are the last two axes; a₀ = b₀ = 1."""
+    if len(rows := np.flatnonzero(left)):
+        sums[..., rows, :] = sums[..., rows, :] + sums[..., :1, :] * left[rows, None]
+    if len(columns := np.flatnonzero(right)):
+        sums[..., columns] = sums[..., columns] + sums[..., :1] * right[columns]
     return sums

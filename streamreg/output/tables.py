@@ -78,7 +78,7 @@ def _confirm_unchanged(source: StoredSource) -> None:
 
 
 def _as_table(batch: Batch) -> pa.Table:
-    return pa.table(batch.columns)
+    return pa.table(dict(batch.columns))
 
 
 def _of_one_schema(files: list[Written], schema: pa.Schema, writer: ParquetWriter) -> list[Written]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import zarr
 from zarr.codecs import BloscCodec
 
-from streamreg.batch import Batch, Request
+from streamreg.batch import Batch, Request, TableColumns
 from streamreg.engine.scan import scan
 from streamreg.errors import DataError
 from streamreg.filesystem import Store
@@ -86,8 +86,10 @@ class _Band(Partition):
     nbytes: int
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        table = pa.concat_tables(pa.table(batch.columns) for piece in self.pieces for batch in piece.batches(request))
-        yield Batch(dict(zip(table.column_names, table.columns, strict=True)), len(table), "", self.start)
+        table = pa.concat_tables(
+            pa.table(dict(batch.columns)) for piece in self.pieces for batch in piece.batches(request)
+        )
+        yield Batch(TableColumns(table), len(table), "", self.start)
 
 
 @dataclass(repr=False)

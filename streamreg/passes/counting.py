@@ -22,6 +22,8 @@ from streamreg.store.moments import Moments, Segment, Tally, segments_allowed
 
 Counted = tuple[Moments, Tally | None]  # the result, and the sums of the rows that were new to it
 
+_AMPLE = 8  # times the smallest task: each segment costs a factorisation and several passes over its sums
+
 
 def remembered_sources(specs: Sequence[Spec], credentials: Credentials) -> list[StoredSource]:
     if not specs:
@@ -53,7 +55,7 @@ def add_new_files(
     specs = merged_specs([*moments.sources, *(source.spec() for source in sources)])
 
     def survey(mapper: Mapper) -> tuple[list[Segment], dict[str, Found]]:
-        found = review(moments.ledger, sources, request, moments.updates, mapper=mapper)
+        found = review(moments.ledger, sources, request, moments.updates, mapper=mapper, hasty=not skip_unreadable)
         entries = additions_only(moments.ledger, found, sources, moments.sources, keep_deleted)
         return [Segment({name: entries[name] for name in s.entries}, s.tally) for s in moments.segments], found.new
 
@@ -69,7 +71,7 @@ def follow(
     on_progress: Callable[[Callable[[], Moments]], None] | None = None,
 ) -> Counted:
     """Make the sums those of the sources as they are now, re-reading only segments that went stale."""
-    found = review(moments.ledger, sources, request, moments.updates)
+    found = review(moments.ledger, sources, request, moments.updates, hasty=True)
     kept, again = [], set()
     for segment in moments.segments:
         if segment.entries.keys() <= found.same.keys():
@@ -117,7 +119,8 @@ def _count(
 
 
 def segment_count(summing: Summing, nbytes: int) -> int:
-    return max(1, min(segments_allowed(summing.tally_bytes, nbytes), nbytes // summing.least_bytes))
+    count = max(1, min(segments_allowed(summing.tally_bytes, nbytes), nbytes // (_AMPLE * summing.least_bytes)))
+    return count if count > 16 else 1 << count.bit_length() - 1  # a few must divide evenly among the threads
 
 
 def _segments(units: dict[str, Found], summing: Summing) -> list[dict[str, Found]]:

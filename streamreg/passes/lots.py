@@ -90,7 +90,9 @@ class Lot(NamedTuple):
         """The lot itself, unless it can be read only once and levels must be found first: then batch by batch."""
         if self.read_once and self.design.categories:
             for batch in self.partitions[0].batches(self.request):
-                yield self._replace(partitions=[Rows(batch.columns, self.request.row_bytes, batch.origin, batch.start)])
+                yield self._replace(
+                    partitions=[Rows(dict(batch.columns), self.request.row_bytes, batch.origin, batch.start)]
+                )
         elif self.partitions:
             yield self
 

@@ -35,6 +35,7 @@ def review(
     update: int = 0,
     reread: Collection[str] | None = None,
     mapper: Mapper = map_items,
+    hasty: bool = False,
 ) -> Review:
     """Survey the units that are not just as the ledger has them.
 
@@ -52,7 +53,7 @@ def review(
                 suspects.append((unit, entry.version if entry else None))
         if suspects:
             require_reach(source)
-        surveys = source.survey(suspects, request, mapper)
+        surveys = source.survey(suspects, request, mapper, hasty)
         for (unit, _), survey in zip(suspects, surveys, strict=True):
             if survey is not None:
                 _file(result, unit, survey, ledger.get(unit.name), update, reread is None)

@@ -13,18 +13,19 @@ _MOST_REFINEMENTS = 8
 
 @dataclass(frozen=True)
 class Cholesky:
-    """A well-conditioned matrix, scaled to a diagonal near 1."""
+    """A matrix that is well conditioned once it is scaled to a diagonal near 1."""
 
     scale: Floats  # a column of powers of two
     matrix: Doubled
-    factor: Floats
+    factor: Floats  # of the scaled matrix
 
     @classmethod
     def if_conditioned(cls, matrix: Doubled, least: float) -> "Cholesky | None":
         """The factorisation, unless the scaled matrix may have an eigenvalue below about `least`."""
         scale = 1 / power_of_two_above(np.sqrt(matrix.hi.diagonal()))[:, None]
-        matrix = matrix.scaled(scale * scale.T)
-        factor, failed = lapack.dpotrf(matrix.hi.T, clean=False)
+        scaled = matrix.hi * scale
+        scaled *= scale.T
+        factor, failed = lapack.dpotrf(scaled.T, clean=False, overwrite_a=True)
         return None if failed or lapack.dpocon(factor, 1.0)[0] < least else cls(scale, matrix, factor)
 
     def solve(self, right: Doubled, accuracy: float = 1e-29) -> Doubled:
@@ -34,7 +35,7 @@ class Cholesky:
         size = np.abs(solution.hi).max(axis=0) + 1e-300
         rate = None
         for _ in range(_MOST_REFINEMENTS):
-            product = exact_product(self.matrix, solution)
+            product = exact_product(self.matrix, solution.scaled(self.scale), self.scale[:, 0]).scaled(self.scale)
             # The high parts agree to many digits, so their difference is exact.
             correction = lapack.dpotrs(self.factor, (right.hi - product.hi) + (right.lo - product.lo))[0]
             solution = solution + correction

@@ -83,7 +83,7 @@ class Elimination:
         exact = exact[pivots]
         block = Cholesky(
             exact,
-            matrix.block(pivots, pivots).scaled(exact * exact.T),
+            matrix.block(pivots, pivots),
             np.asfortranarray(factor[:rank, :rank] * (exact.T / scale[pivots])),
         )
         cross = matrix.block(pivots, rest)

@@ -30,11 +30,10 @@ class _Part(Partition):
         done = 0
         for batch in self._inner.batches(_without(request, arrays)):
             start, done = done, done + batch.rows
-            for name, array in arrays.items():
-                chunked = _is_chunked(array)
-                batch.columns[name] = (
-                    array.rows(self._start + start, self._start + done) if chunked else rows_of(array, start, done)
-                )
+            batch.columns = dict(batch.columns) | {
+                name: a.rows(self._start + start, self._start + done) if _is_chunked(a) else rows_of(a, start, done)
+                for name, a in arrays.items()
+            }
             yield batch
 
 

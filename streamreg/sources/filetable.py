@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamreg.batch import Batch, Field, Request, Schema
+from streamreg.batch import Batch, Field, Request, Schema, TableColumns
 from streamreg.errors import DataError, missing_values
 from streamreg.filesystem import File, Store
 from streamreg.sources.base import check_schema
@@ -22,30 +22,31 @@ _MOST_FILES_FOR_SCHEMA = 16  # that are opened to learn the type of a column tha
 
 
 @dataclass(frozen=True, repr=False)
-class Reading:
+class Access:
     """How the files of one table are read. Partitions share it, which keeps the task graph small."""
 
     store: Store
     options: dict[str, Any]
     hive: Schema
     filtered: Schema  # the columns that the filter names
+    cache: Any
 
 
 @dataclass(repr=False, slots=True)
 class FileUnit:
     """One file. A format adds `survey`."""
 
-    reading: Reading
+    access: Access
     file: File
     filter: Filter  # what its folder names leave undecided
 
     @property
     def name(self) -> str:
-        return self.reading.store.name(self.file)
+        return self.access.store.name(self.file)
 
     @property
     def url(self) -> str:
-        return self.reading.store.url(self.file.path)
+        return self.access.store.url(self.file.path)
 
     @property
     def stamp(self) -> str:
@@ -59,7 +60,7 @@ class FileUnit:
 
     def check(self, stored: Schema, request: Request) -> None:
         """Refuse the file unless its own columns and its folders' give what the pass needs."""
-        folders = {key: self.reading.hive[key] for key in self._folder_keys() if key not in stored}
+        folders = {key: self.access.hive[key] for key in self._folder_keys() if key not in stored}
         for key in folders.keys() & request.fields.keys():
             if key in request.labels and (folders[key].kind, request.fields[key].kind) == ("text", "number"):
                 raise DataError(
@@ -71,26 +72,38 @@ class FileUnit:
                 raise missing_values(key, None, self.url)
         schema = stored | folders
         check_schema(schema, request, self.url)
-        check_schema(schema, Request({name: self.reading.filtered[name] for name in self.filter.columns}), self.url)
+        if not self.filter.passes_all:
+            check_schema(schema, Request({name: self.access.filtered[name] for name in self.filter.columns}), self.url)
 
     def wanted(self, stored: Collection[str], request: Request) -> list[str]:
         """The file's own columns that must be read."""
-        return [name for name in dict.fromkeys([*request.fields, *self.filter.columns]) if name in stored]
+        return [name for name in self._needed(request) if name in stored]
 
-    def batch(self, columns: dict[str, Any], rows: int, start: int, request: Request) -> Batch:
-        """Rows read from the file, with the folders' columns and without those that the filter rejects."""
-        needed = {name: self.reading.filtered[name] for name in self.filter.columns} | request.fields
-        for key in needed.keys() - columns.keys():
-            columns[key] = constant_column(hive_value(self.file.path, key, needed[key].kind), rows)
+    def _needed(self, request: Request) -> Schema:
+        if self.filter.passes_all:
+            return request.fields
+        return request.fields | {n: self.access.filtered[n] for n in self.filter.columns if n not in request.fields}
+
+    def batch(self, table: pa.Table, rows: int, start: int, request: Request) -> Batch:
+        """The `wanted` columns of some rows, with the folders' columns and without the rows that the filter rejects."""
+        needed = self._needed(request)
+        if table.num_columns < len(needed):
+            keys = [key for key in self._folder_keys() if key in needed and key not in table.column_names]
+            folders = [constant_column(hive_value(self.file.path, key, needed[key].kind), rows) for key in keys]
+            table = pa.table([*table.columns, *folders], [*table.column_names, *keys])
         if not self.filter.passes_all:
-            passes = self.filter.mask(columns)
-            kept = pa.table({name: columns[name] for name in request.fields}).filter(passes)
-            columns, rows = dict(zip(request.fields, kept.columns, strict=True)), pc.sum(passes).as_py() or 0
-        return Batch(columns, rows, self.url, start)
+            passes = self.filter.mask(TableColumns(table))
+            table, rows = table.select([*request.fields]).filter(passes), pc.sum(passes).as_py() or 0
+        return Batch(TableColumns(table), rows, self.url, start)
 
 
 class FileTable(StoredSource):
     unit_type: type[FileUnit]
+
+    @cached_property
+    def cache(self) -> Any:
+        """Whatever a format wants its units to share."""
+        return None
 
     def __init__(
         self, paths: Paths, storage_options: dict[str, Any] | None = None, filters: Any = None, **options: Any
@@ -150,7 +163,7 @@ class FileTable(StoredSource):
 
     def _units(self, filter: Filter, schema: Schema) -> list[FileUnit]:
         filtered = {name: Field(schema[name].kind) for name in filter.columns}
-        reading = Reading(self.location.store, self.options, self._hive, filtered)
+        access = Access(self.location.store, self.options, self._hive, filtered, self.cache)
         remaining: dict[str, Filter] = {}
         units = []
         for file in self._files:
@@ -162,5 +175,5 @@ class FileTable(StoredSource):
                 }
                 remaining[folder] = filter.given({key: Bounds(v, v, True) for key, v in values.items()}.get)
             if remaining[folder].clauses:
-                units.append(self.unit_type(reading, file, remaining[folder]))
+                units.append(self.unit_type(access, file, remaining[folder]))
         return units

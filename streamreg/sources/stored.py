@@ -79,8 +79,18 @@ class StoredSource(Source):
         """Those of the units, none of them listed now, that no longer exist."""
         return self.location.gone(names)
 
-    def survey(self, items: Sequence[tuple[Unit, str | None]], request: Request, mapper: Mapper) -> list[Survey]:
-        return mapper(partial(_survey, request), items, self.location.store.remote)
+    def presume(self, items: Sequence[tuple[Unit, str | None]], request: Request) -> dict[int, Survey]:
+        """Surveys from the listing alone, by position, for units that are better checked as they are read."""
+        return {}
+
+    def survey(
+        self, items: Sequence[tuple[Unit, str | None]], request: Request, mapper: Mapper, hasty: bool = False
+    ) -> list[Survey]:
+        """Of each unit, given its earlier version. A `hasty` one may leave counts and checks to the pass."""
+        presumed = self.presume(items, request) if hasty else {}
+        others = [item for i, item in enumerate(items) if i not in presumed]
+        surveyed = iter(mapper(partial(_survey, request), others, self.location.store.remote))
+        return [presumed[i] if i in presumed else next(surveyed) for i in range(len(items))]
 
     def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
         surveys = self.survey([(unit, None) for unit in self.units(request)], request, mapper)

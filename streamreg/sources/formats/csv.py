@@ -82,17 +82,17 @@ class _Unit(FileUnit):
     __slots__ = ()
 
     def layout(self) -> Layout:
-        options = self.reading.options
-        return layout_of(text.first_lines(self.reading.store, self.file, options["encoding"]), options, self.url)
+        options = self.access.options
+        return layout_of(text.first_lines(self.access.store, self.file, options["encoding"]), options, self.url)
 
     def survey(self, request: Request, earlier: str | None) -> Survey:
         # An object appears only whole, and a compressed file that is cut short does not decompress.
-        if not (self.reading.store.remote or text.compression(self.file)):
-            refuse_unfinished(self.reading.store, self.file)
+        if not (self.access.store.remote or text.compression(self.file)):
+            refuse_unfinished(self.access.store, self.file)
         layout, parts = self.layout(), []
         if layout.has_rows:
             # Text has no types of its own: a file is read as the table's, and a value that is not is an error.
-            needed = self.reading.filtered | request.fields
+            needed = self.access.filtered | request.fields
             styles = {name: _read_as(style, needed.get(name)) for name, style in layout.styles.items()}
             layout = layout._replace(styles=styles)
             self.check(layout.schema(), request)
@@ -118,10 +118,10 @@ class _Rows(Partition):
 
     @property
     def remote(self) -> bool:  # type: ignore[override]
-        return self.unit.reading.store.remote
+        return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        styles, options = self.layout.styles, self.unit.reading.options
+        styles, options = self.layout.styles, self.unit.access.options
         names = self.unit.wanted(styles, request)
         labels = [name for name in names if name in request.labels and styles[name].kind == "text"]
         first, start, totals = next(iter(styles)), 0, Totals()
@@ -134,18 +134,18 @@ class _Rows(Partition):
                     f"the last row of {self.unit.url} {evidence}, so it looks like a row of totals. Remove it, or "
                     'pass sr.read_csv(path, totals="keep") if it is data.'
                 )
-            yield self.unit.batch(columns, len(cells[first]), start, request)
+            yield self.unit.batch(pa.table(columns), len(cells[first]), start, request)
             start += len(cells[first])
 
     def _cells(self, names: list[str], first: str, request: Request) -> Iterator[dict[str, pa.Array]]:
-        styles, reading = self.layout.styles, self.unit.reading
+        styles, access = self.layout.styles, self.unit.access
         aliases = {name: f"c{place}" for place, name in enumerate(styles)}
         # DuckDB has one list of nulls for all columns, and "NA" in a column of text is Namibia.
         numbers_only = all(styles[name].kind != "text" for name in names)
         plain = {name for name in names if styles[name].plain and numbers_only}
         wanted = list(dict.fromkeys([first, *names]))
-        encoding = reading.options["encoding"]
-        with text.readable(reading.store, self.unit.file, encoding, self.layout.mixed_breaks) as (path, compression):
+        encoding = access.options["encoding"]
+        with text.readable(access.store, self.unit.file, encoding, self.layout.mixed_breaks) as (path, compression):
             batches = read_cells(
                 path,
                 {alias: "DOUBLE" if name in plain else "VARCHAR" for name, alias in aliases.items()},
@@ -155,7 +155,7 @@ class _Rows(Partition):
                 delim=self.layout.delimiter,
                 skip=self.layout.skip,
                 decimal_separator=next((styles[name].mark for name in plain), "."),
-                nullstr=[*NO_NUMBER, *reading.options["nulls"]] if plain else [""],
+                nullstr=[*NO_NUMBER, *access.options["nulls"]] if plain else [""],
             )
             try:
                 with closing(batches):
@@ -167,7 +167,7 @@ class _Rows(Partition):
         if cells.type == pa.float64():
             return cells
         try:
-            return converted(cells, self.layout.styles[name], self.unit.reading.options, self.layout.delimiter != ";")
+            return converted(cells, self.layout.styles[name], self.unit.access.options, self.layout.delimiter != ";")
         except CellError as error:
             raise self._bad_value(name, f"row {start + error.row + 1:,} below the header", str(error)) from None
 

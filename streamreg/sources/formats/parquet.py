@@ -1,33 +1,34 @@
 """Parquet files."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamreg.batch import LABEL_KINDS, Batch, Request, Schema
-from streamreg.errors import DataError, missing_values, some
+from streamreg.batch import LABEL_KINDS, Batch, Request, Schema, Stack, TableColumns
+from streamreg.errors import DataError, missing_values
 from streamreg.filesystem import File
 from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES, Partition
-from streamreg.sources.conventions import AUXILIARY
 from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
+from streamreg.sources.footers import Columns, Footers, byte_ranges
 from streamreg.sources.listing import Paths
 from streamreg.sources.spare import reusable
-from streamreg.sources.stored import Survey
-from streamreg.values import arrow_field, unwrapped_int96
+from streamreg.sources.stored import Survey, Unit
+from streamreg.values import unwrapped_int96
 
 # Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
 # nearly twice as fast as decoding all columns in step.
 _WHOLE_GROUP_BYTES = 144 << 20
 _MANY_COLUMNS = 100
-_SMALL_FILE_BYTES = 1 << 20
 _COLUMNS_AT_ONCE_BYTES = 512 << 10
+_BUFFER_BYTES, _SMALL_FILE_BYTES = 4 << 10, 1 << 20  # a page that is larger than the buffer is not copied through it
+_MANY_FILES = 256
 
 
 def read_parquet(path: Paths, filters: Any = None, storage_options: dict[str, Any] | None = None) -> "ParquetTable":
@@ -39,48 +40,17 @@ def read_parquet(path: Paths, filters: Any = None, storage_options: dict[str, An
     return ParquetTable(path, storage_options, filters)
 
 
-@lru_cache(maxsize=16)
-def _fields(serialised: bytes) -> Schema:
-    """Thousands of files usually share one schema."""
-    arrow = pa.ipc.read_schema(pa.py_buffer(serialised))
-    return {name: arrow_field(kind) for name, kind in zip(arrow.names, arrow.types, strict=True)}
-
-
-def _byte_ranges(metadata: pq.FileMetaData, groups: range, names: set[str]) -> list[tuple[int, int]]:
-    paths = (metadata.schema.column(i).path for i in range(metadata.num_columns))
-    leaves = [i for i, path in enumerate(paths) if path in names or path.rsplit(".", 2)[0] in names]
-    ranges = []
-    for group in map(metadata.row_group, range(groups.start, min(groups.stop, metadata.num_row_groups))):
-        for chunk in map(group.column, leaves):
-            start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-            ranges.append((start, start + chunk.total_compressed_size))
-    return ranges
-
-
-class _Unit(FileUnit):
+class ParquetUnit(FileUnit):
     __slots__ = ()
 
     @contextmanager
-    def opened(
-        self, dictionaries: Sequence[str] = (), streaming: bool = False, coming: tuple[range, Request] | None = None
-    ) -> Iterator[pq.ParquetFile]:
-        """`coming` says which row groups will be read, and for what."""
-        options = {
-            "pre_buffer": False,
-            "buffer_size": 0 if self.file.size < _SMALL_FILE_BYTES else 64 << 10,  # pages pass through the cache
-            "coerce_int96_timestamp_unit": "us",  # nanoseconds overflow silently
-            "page_checksum_verification": True,
-        }
+    def opened(self, dictionaries: Sequence[str] = ()) -> Iterator[tuple[pq.ParquetReader, Columns, Any]]:
+        """The reader, the columns, and the file beneath."""
+        store, footers = self.access.store, self.access.cache
+        buffer_size = 0 if self.file.size < _SMALL_FILE_BYTES else _BUFFER_BYTES
         try:
-            with self.reading.store.open(self.file) as handle:
-                file = pq.ParquetFile(handle, **options)
-                if dictionaries and (stored := [n for n in dictionaries if n in file.schema_arrow.names]):
-                    file = pq.ParquetFile(handle, metadata=file.metadata, read_dictionary=stored, **options)
-                if coming and self.reading.store.remote:
-                    names = self.wanted(set(file.schema_arrow.names), coming[1])
-                    ranges = _byte_ranges(file.metadata, coming[0], set(names))
-                    handle.will_stream(ranges, len(names)) if streaming else handle.will_read(ranges)
-                yield file
+            with store.open(self.file) as handle:
+                yield *footers.open(store, self.file, handle, dictionaries, buffer_size), handle
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             if isinstance(error, MemoryError):
                 raise
@@ -89,50 +59,45 @@ class _Unit(FileUnit):
                 f"({str(error).strip()}). Repair or remove it, or try again when its writer is done."
             ) from error
 
-    def batch(self, columns: dict[str, Any], rows: int, start: int, request: Request) -> Batch:
-        times = (name for name, field in request.fields.items() if field.kind == "time" and name in columns)
-        return super().batch(columns | {name: unwrapped_int96(columns[name]) for name in times}, rows, start, request)
+    def batch(self, table: pa.Table, rows: int, start: int, request: Request) -> Batch:
+        for name in request.times:
+            if (place := table.schema.get_field_index(name)) >= 0:
+                table = table.set_column(place, name, unwrapped_int96(table[place]))
+        return super().batch(table, rows, start, request)
 
-    def stored_schema(self, file: pq.ParquetFile) -> Schema:
-        arrow = file.schema_arrow
-        schema = dict(_fields(arrow.remove_metadata().serialize().to_pybytes()))
-        if len(schema) < len(arrow):
-            repeated = {name for name in schema if arrow.names.count(name) > 1}
-            raise DataError(f"{self.url} has several columns called {some(repeated)}. Rename them.")
-        notes = arrow.metadata or {}
-        index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
-        index += json.loads(notes.get(AUXILIARY.encode(), "[]"))
-        for name in schema:
-            if name in index or name.startswith(("__index_level_", "__null_dask_index")):
-                schema[name] = schema[name]._replace(auxiliary=True)
-        return schema
+    def stored_schema(self, reader: pq.ParquetReader, columns: Columns) -> Schema:
+        return columns.schema
 
     def survey(self, request: Request, earlier: str | None) -> Survey:
-        with self.opened() as file:
-            stored, metadata, paths = self.stored_schema(file), file.metadata, file.reader.column_paths
-        parts: list[Any] = []
-        whole = True
-        if metadata.num_rows:
-            self.check(stored, request)
-            leaves = {".".join(path): i for i, path in enumerate(paths)}
-            strict = {} if request.nulls_allowed else {n: leaves[n] for n in request.fields if n in leaves}
-            nulls = dict.fromkeys(strict, 0)
-            start = 0
-            for index in range(metadata.num_row_groups):
-                group = metadata.row_group(index)
-                statistics = partial(self._statistics, metadata.schema, group)
-                remaining = self.filter.given(lambda name: self._bounds(statistics, leaves, name))  # noqa: B023
-                if remaining.clauses and group.num_rows:
-                    self._extend(parts, index, start, group.num_rows, request, remaining.passes_all)
-                if remaining.passes_all:
-                    for name, leaf in strict.items():
-                        nulls[name] += getattr(statistics(leaf), "null_count", 0) or 0
-                whole &= remaining.passes_all
-                start += group.num_rows
-            for name, count in nulls.items():
-                if count:
-                    raise missing_values(name, count, self.url)
-        return Survey(parts, self.file.version, "" if whole else str(self.filter), earlier == self.file.version)
+        with self.opened() as (reader, columns, _):
+            parts, whole = self.cut(reader, columns, request, count_nulls=not request.nulls_allowed)
+        return Survey([*parts], self.file.version, "" if whole else str(self.filter), earlier == self.file.version)
+
+    def cut(
+        self, reader: pq.ParquetReader, columns: Columns, request: Request, count_nulls: bool
+    ) -> tuple[list["_Groups"], bool]:
+        """Check the footer. Return the partitions, and whether the filter passes every row."""
+        stored, metadata = self.stored_schema(reader, columns), reader.metadata
+        parts: list[_Groups] = []
+        whole, start = True, 0
+        if not metadata.num_rows:
+            return parts, whole
+        self.check(stored, request)
+        nulls = {name: 0 for name in request.fields if name in columns.flat} if count_nulls else {}
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
+            statistics = partial(self._statistics, pq.ParquetSchema(metadata), group, columns.flat)
+            remaining = self.filter.given(partial(self._bounds, statistics))
+            if remaining.clauses and group.num_rows:
+                self._extend(parts, index, start, group.num_rows, request, remaining.passes_all)
+            for name in nulls if remaining.passes_all else ():
+                nulls[name] += getattr(statistics(name), "null_count", 0) or 0
+            whole &= remaining.passes_all
+            start += group.num_rows
+        for name, count in nulls.items():
+            if count:
+                raise missing_values(name, count, self.url)
+        return parts, whole
 
     def _extend(self, parts: list["_Groups"], index: int, start: int, rows: int, request: Request, whole: bool) -> None:
         nbytes = rows * request.row_bytes
@@ -142,20 +107,20 @@ class _Unit(FileUnit):
         last.stop, last.nbytes = index + 1, last.nbytes + nbytes
         last.rows = last.rows + rows if whole and last.rows is not None else None
 
-    def _statistics(self, schema: pq.ParquetSchema, group: pq.RowGroupMetaData, leaf: int) -> Any:
-        chunk = group.column(leaf)
-        if chunk.physical_type != schema.column(leaf).physical_type:  # Arrow would abort the process
-            raise DataError(
-                f"{self.url} is corrupt: its footer gives column {chunk.path_in_schema!r} two types. Repair it."
-            )
+    def _statistics(self, schema: pq.ParquetSchema, group: pq.RowGroupMetaData, flat: dict[str, int], name: str) -> Any:
+        if name not in flat:
+            return None
+        chunk = group.column(flat[name])
+        if chunk.physical_type != schema.column(flat[name]).physical_type:  # Arrow would abort the process
+            raise DataError(f"{self.url} is corrupt: its footer gives column {name!r} two types. Repair it.")
         return chunk.statistics
 
-    def _bounds(self, of_leaf: Callable[[int], Any], leaves: dict[str, int], name: str) -> Bounds | None:
-        statistics = of_leaf(leaves[name]) if name in leaves else None
+    def _bounds(self, statistics_of: Callable[[str], Any], name: str) -> Bounds | None:
+        statistics = statistics_of(name)
         if statistics is None or not statistics.has_min_max:
             return None
         try:
-            low, high = (comparable(end, self.reading.filtered[name].kind) for end in (statistics.min, statistics.max))
+            low, high = (comparable(end, self.access.filtered[name].kind) for end in (statistics.min, statistics.max))
         except (TypeError, ValueError):  # a type whose bounds Arrow does not decode
             return None
         if statistics.physical_type == "FLOAT":  # rows are compared in float32, to which a filter's value rounds
@@ -168,7 +133,7 @@ class _Unit(FileUnit):
 class _Groups(Partition):
     """Consecutive row groups of one file."""
 
-    unit: _Unit
+    unit: ParquetUnit
     first: int
     stop: int
     start: int
@@ -177,48 +142,74 @@ class _Groups(Partition):
 
     @property
     def remote(self) -> bool:  # type: ignore[override]
-        return self.unit.reading.store.remote
+        return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        streaming = self.nbytes > _WHOLE_GROUP_BYTES
-        text = [name for name in request.labels if request.fields[name].kind in LABEL_KINDS]
-        start, groups = self.start, range(self.first, self.stop)
-        with self.unit.opened(text, streaming, (groups, request)) as file:
-            names = self.unit.wanted({path[0] for path in file.reader.column_paths}, request)
-            expected = sum(file.metadata.row_group(i).num_rows for i in groups if i < file.num_row_groups)
-            if streaming:
-                batches = file.iter_batches(
-                    max(1024, 2 * BATCH_BYTES // request.row_bytes), groups, names, use_threads=False
-                )
-                pieces = (({name: batch[name] for name in names}, len(batch)) for batch in batches)
-            else:
-                pieces = (piece for piece in [(self._decode(file, names, expected), expected)])
-            for columns, rows in pieces:
-                if any(len(column) != rows for column in columns.values()):
-                    raise OSError("its columns differ in length")
-                yield self.unit.batch(columns, rows, start, request)
-                start += rows
-            if start - self.start != (expected if self.rows is None else self.rows):
-                raise OSError(f"{start - self.start:,} rows were read, which is not what its footer said")
+        # Short columns are coded later, many files at a time.
+        labels = request.labels if self.nbytes > _SMALL_FILE_BYTES else ()
+        with self.unit.opened([name for name in labels if request.fields[name].kind in LABEL_KINDS]) as opened:
+            yield from self.read(*opened, request)
 
-    def _decode(self, file: pq.ParquetFile, names: list[str], rows: int) -> dict[str, Any]:
-        step = max(1, _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1))
-        columns: dict[str, Any] = {}
+    def read(self, reader: pq.ParquetReader, columns: Columns, handle: Any, request: Request) -> Iterator[Batch]:
+        streaming, groups, start = self.nbytes > _WHOLE_GROUP_BYTES, range(self.first, self.stop), self.start
+        by_column = [columns.leaves[name] for name in self.unit.wanted(columns.leaves, request)]
+        expected = sum(reader.metadata.row_group(i).num_rows for i in groups if i < reader.num_row_groups)
+        if self.remote:
+            ranges = byte_ranges(reader.metadata, groups, [*chain(*by_column)])
+            handle.will_stream(ranges, len(by_column)) if streaming else handle.will_read(ranges)
+        if streaming:
+            size = max(1024, 2 * BATCH_BYTES // request.row_bytes)
+            for piece in reader.iter_batches(size, groups, [*chain(*by_column)], use_threads=False):
+                yield self.unit.batch(pa.Table.from_batches([piece]), len(piece), start, request)
+                start += len(piece)
+        else:
+            yield self._decode(reader, by_column, expected, request)
+            start += expected
+        if start - self.start != (expected if self.rows is None else self.rows):
+            raise OSError(f"{start - self.start:,} rows were read, which is not what its footer said")
+
+    def _decode(self, reader: pq.ParquetReader, by_column: list[list[int]], rows: int, request: Request) -> Batch:
+        def decoded(some: list[list[int]], threads: bool = False) -> pa.Table:
+            table = reader.read_row_groups(range(self.first, self.stop), [*chain(*some)], use_threads=threads)
+            if some and len(table) != rows:
+                raise OSError("its columns differ in length")
+            return table
+
+        step, threads = max(1, _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1)), request.spare_cores and not self.remote
         # Arrow's pool wastes half as much again on hundreds of long columns, so those move to one allocation.
-        crowded = step == 1 and len(names) >= _MANY_COLUMNS and self.nbytes > _WHOLE_GROUP_BYTES // 2
-        homes = iter(reusable(len(names), rows) if crowded else ())
-        for i in range(0, len(names), step):
-            table = file.read_row_groups(range(self.first, self.stop), names[i : i + step], use_threads=False)
-            decoded = [_moved(column, next(homes)) for column in table.columns] if crowded else table.columns
-            columns.update(zip(table.column_names, decoded, strict=True))
-        return {name: columns[name] for name in names}
+        crowded = step == 1 and len(by_column) >= _MANY_COLUMNS and self.nbytes > _WHOLE_GROUP_BYTES // 2
+        if step >= len(by_column) or (threads and not crowded):
+            return self.unit.batch(decoded(by_column, threads), rows, self.start, request)
+        stack = reusable(1 + len(by_column), rows) if crowded else None
+        columns: dict[str, Any] = {}
+        for i in range(0, len(by_column), step):
+            columns |= TableColumns(table := decoded(by_column[i : i + step]))
+            if stack is not None and table.schema.types == [pa.float64()] and not table[0].null_count:
+                stack[1 + i] = table[0].to_numpy()
+                columns[table.column_names[0]] = pa.array(stack[1 + i])
+        batch = self.unit.batch(pa.table(columns), rows, self.start, request)
+        if stack is not None and self.unit.filter.passes_all and all(isinstance(c, pa.Array) for c in columns.values()):
+            stack[0] = 1
+            batch.stack = Stack(tuple(columns), stack.T)
+        return batch
 
 
-def _moved(column: pa.ChunkedArray, home: Any) -> Any:
-    if column.type != pa.float64() or column.null_count or len(column) != len(home):
-        return column
-    home[:] = column.to_numpy()
-    return pa.array(home)
+@dataclass(repr=False, slots=True)
+class _Unsurveyed(Partition):
+    """A small file, which is checked as it is read."""
+
+    unit: ParquetUnit
+    nbytes: int
+    rows: None = None
+
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.unit.access.store.remote
+
+    def batches(self, request: Request) -> Iterator[Batch]:
+        with self.unit.opened() as (reader, columns, handle):
+            for part in self.unit.cut(reader, columns, request, count_nulls=False)[0]:
+                yield from part.read(reader, columns, handle, request)
 
 
 class ParquetTable(FileTable):
@@ -230,7 +221,11 @@ class ParquetTable(FileTable):
         ".pqt",
         *(f".parquet.{c}" for c in ("gz", "gzip", "snappy", "zst", "zstd")),
     )
-    unit_type = _Unit
+    unit_type = ParquetUnit
+
+    @cached_property
+    def cache(self) -> Footers:
+        return Footers()
 
     @classmethod
     def matches(cls, file: File) -> bool:
@@ -238,17 +233,29 @@ class ParquetTable(FileTable):
         name = file.path.rpartition("/")[2]
         return super().matches(file) or ("." not in name and file.size > 0 and any(map(str.isdigit, name)))
 
-    def file_schema(self, unit: _Unit) -> Schema:
-        with unit.opened() as file:
-            schema, metadata = unit.stored_schema(file), file.metadata
-        if ragged := [name for name, field in schema.items() if field.width == 0]:
+    def presume(self, items: Sequence[tuple[Unit, str | None]], request: Request) -> dict[int, Survey]:
+        """Among many small files, reading the footers beforehand would take nearly as long as the pass."""
+        new = {i: unit for i, (unit, earlier) in enumerate(items) if earlier is None and isinstance(unit, ParquetUnit)}
+        if len(new) < _MANY_FILES:
+            return {}
+        share = min(1, len(request.fields) / len(self.schema()))
+        needed = {i: int(unit.file.size * share) for i, unit in new.items()}
+        if sum(needed.values()) > _SMALL_FILE_BYTES * len(new):
+            return {}
+        return {
+            i: Survey([_Unsurveyed(unit, needed[i])], unit.file.version)
+            for i, unit in new.items()
+            if needed[i] <= 4 * _SMALL_FILE_BYTES and unit.filter.passes_all
+        }
+
+    def file_schema(self, unit: ParquetUnit) -> Schema:
+        with unit.opened() as (reader, columns, _):
+            schema, metadata = dict(unit.stored_schema(reader, columns)), reader.metadata
+        for name in [name for name, field in schema.items() if field.width == 0]:
             # A list is a run of columns if the footer's count of values is a multiple of the rows.
             group = metadata.row_group(0) if metadata.num_rows else None
-            chunks = [group.column(i) for i in range(group.num_columns)] if group else []
-            counts = {chunk.path_in_schema.rsplit(".", 2)[0]: chunk.num_values for chunk in chunks}
-            for name in ragged:
-                width, rest = divmod(counts.get(name, 0), group.num_rows if group else 1)
-                schema[name] = schema[name]._replace(width=width, kind="other" if rest or not width else "number")
+            width, rest = divmod(group.column(columns.leaves[name][0]).num_values, group.num_rows) if group else (0, 0)
+            schema[name] = schema[name]._replace(width=width, kind="other" if rest or not width else "number")
         return schema
 
 

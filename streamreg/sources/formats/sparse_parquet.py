@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from streamreg.batch import Batch, Column, Field, Request, Schema
 from streamreg.errors import DataError, some
-from streamreg.sources.formats.parquet import ParquetTable
+from streamreg.sources.footers import Columns
+from streamreg.sources.formats.parquet import ParquetTable, ParquetUnit
 from streamreg.sources.listing import Listing, Paths
 from streamreg.sparse import compressed_rows
 from streamreg.values import as_arrow, as_numbers, is_list
@@ -38,35 +39,36 @@ def read_sparse(
     return SparseParquetTable(path, storage_options, filters, indices=indices, values=values, width=int(width))
 
 
-class _Unit(ParquetTable.unit_type):  # type: ignore[misc,valid-type]
+class _SparseUnit(ParquetUnit):
     __slots__ = ()
 
     @property
     def _lists(self) -> list[str]:
-        return [name for name in map(self.reading.options.get, ("indices", "values")) if name]
+        return [name for name in map(self.access.options.get, ("indices", "values")) if name]
 
-    def stored_schema(self, file: pq.ParquetFile) -> Schema:
-        schema: Schema = super().stored_schema(file)
+    def stored_schema(self, reader: pq.ParquetReader, columns: Columns) -> Schema:
+        schema = dict(columns.schema)
         for name, holds in zip(self._lists, ("integers", "numbers"), strict=False):
             if name not in schema:
                 raise DataError(f"column {name!r} is absent from {self.url}, which has {some(schema, 20)}.")
-            kind = file.schema_arrow.field(name).type
+            kind = reader.schema_arrow.field(name).type
             empty = is_list(kind) and pa.types.is_null(kind.value_type)
             numbers = is_list(kind) and schema[name].kind == "number"
             if not (empty or (numbers and (holds == "numbers" or pa.types.is_integer(kind.value_type)))):
                 raise DataError(f"column {name!r} holds {kind} in {self.url}. It must hold lists of {holds}.")
         indices, *values = self._lists
-        schema[indices] = Field("sparse", self.reading.options["width"])
+        schema[indices] = Field("sparse", self.access.options["width"])
         return {name: field for name, field in schema.items() if name not in values}
 
     def wanted(self, stored: Collection[str], request: Request) -> list[str]:
-        names: list[str] = super().wanted(stored, self._as_stored(request))
-        return names
+        return super().wanted(stored, self._as_stored(request))
 
-    def batch(self, columns: dict[str, Any], rows: int, start: int, request: Request) -> Batch:
-        batch: Batch = super().batch(columns, rows, start, self._as_stored(request))
+    def batch(self, table: pa.Table, rows: int, start: int, request: Request) -> Batch:
+        batch = super().batch(table, rows, start, self._as_stored(request))
         if self._lists[0] in request.fields:
-            batch.columns[self._lists[0]] = self._matrix(*[as_arrow(batch.columns.pop(name)) for name in self._lists])
+            columns = dict(batch.columns)
+            matrix = self._matrix(*[as_arrow(columns.pop(name)) for name in self._lists])
+            batch.columns = columns | {self._lists[0]: matrix}
         return batch
 
     def _as_stored(self, request: Request) -> Request:
@@ -74,7 +76,7 @@ class _Unit(ParquetTable.unit_type):  # type: ignore[misc,valid-type]
         return replace(request, fields=request.fields | dict.fromkeys(lists, Field("other")))
 
     def _matrix(self, indices: pa.Array, values: pa.Array | None = None) -> Column:
-        width, name = self.reading.options["width"], self._lists[0]
+        width, name = self.access.options["width"], self._lists[0]
         lengths, positions = pc.list_value_length(indices).fill_null(0).to_numpy(), indices.flatten()
         if values is not None and (lengths != pc.list_value_length(values).fill_null(0).to_numpy()).any():
             raise DataError(
@@ -98,7 +100,7 @@ class _Unit(ParquetTable.unit_type):  # type: ignore[misc,valid-type]
 
 class SparseParquetTable(ParquetTable):
     format = "sparse parquet"
-    unit_type = _Unit
+    unit_type = _SparseUnit
 
     @classmethod
     def recognises(cls, listing: Listing) -> bool:
