@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test installs
 
 demo: .venv/demo
 	$(BIN)/python examples/flights.py
@@ -12,8 +12,11 @@ test: .venv/test
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
+installs: .venv/installs
+	$(BIN)/python tests/installs.py
+
 # Each of these files marks that the extra of its name is installed.
-.venv/demo .venv/test: pyproject.toml
+.venv/demo .venv/test .venv/installs: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[$(@F)]"
 	touch $@

@@ -27,3 +27,16 @@ def least_squares(blocks: Iterable[Floats], targets: int = 1) -> Floats:
     slopes = np.linalg.lstsq(centred[:, 1:-targets], centred[:, -targets:], rcond=1e-11)[0]
     intercepts = (top[-targets:] - top[1:-targets] @ slopes) / top[0]
     return np.column_stack([intercepts, slopes.T])
+
+
+def robust_errors(x: Floats, residuals: Floats, clusters: Any = None) -> Floats:
+    """The textbook sandwich, HC1 or clustered. `x` has a row for each term, and is overwritten."""
+    terms, rows = x.shape
+    bread, factor = np.linalg.inv(x @ x.T), rows / (rows - terms)
+    x *= residuals
+    if clusters is not None:
+        codes = np.unique(clusters, return_inverse=True)[1]
+        x = np.array([np.bincount(codes, scores) for scores in x])
+        factor *= (rows - 1) / rows * x.shape[1] / (x.shape[1] - 1)
+    errors: Floats = np.sqrt(factor * np.diag(bread @ (x @ x.T) @ bread))
+    return errors

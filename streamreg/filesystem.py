@@ -19,6 +19,7 @@ Path: TypeAlias = str | os.PathLike[str]
 
 REQUESTS_AT_ONCE = 32
 ZARR_MARKERS = ("/zarr.json", "/.zarray", "/.zgroup")
+_LOCAL_URL = re.compile(r"(\w*cached?::)*(file|local)://")  # a cache in between would give a file a second name
 _RETRY_SECONDS = (0.2, 1.0)
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
@@ -53,7 +54,7 @@ class Store:
 
     def __init__(self, url: str, options: dict[str, Any] | None = None) -> None:
         self.options = options or {}
-        self.remote = "://" in url and not url.startswith(("file://", "local://"))
+        self.remote = "://" in url and not _LOCAL_URL.match(url)
         self._settings = {**self.options, "use_listings_cache": False}
         if url.startswith(("s3://", "s3a://")):
             import_extra("s3fs", "s3")

@@ -30,7 +30,7 @@ MAY_IMPORT = {
     "store": {*FILES, "design", "moments"},
     "passes": PASSES,
     "output": PASSES,
-    "estimators": {*PASSES, "output", "plots", ""},
+    "estimators": {*PASSES, "output", "plots"},
     "jobs": {*PASSES, "estimators", ""},
     "cli": {*FILES, "sources", ""},
     "__main__": {"cli"},

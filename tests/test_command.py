@@ -9,10 +9,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import streamreg as sr
+from streamreg.cli.inputs import models
 from streamreg.cli.main import main
-from streamreg.cli.parser import MODELS
 from tests.clusters import COMMAND, Processes, eventually, free_port
 from tests.support import assert_close, exact_fit, frame_fit, make_frame, write_parts
 
@@ -56,6 +57,24 @@ def test_fit_and_show(run, tmp_path):
     assert not list(tmp_path.glob(".*checkpoint*"))
 
 
+def test_score_and_errors(run):
+    frame = make_frame()
+    oracle = sm.OLS(frame["y"], sm.add_constant(frame[["a", "b", "c"]]))
+    frame.assign(firm=frame.index % 9).to_parquet("panel.parquet")
+    run("fit panel.parquet -t y --features a,b,c -o model")
+    assert_close([run("score model data --json")["r2"]], [oracle.fit().rsquared])
+    for flags, options in {
+        "": {},
+        "--cov-type HC1": {"cov_type": "HC1"},
+        "--cluster firm": {"cov_type": "cluster", "cov_kwds": {"groups": frame.index % 9}},
+    }.items():
+        assert_close([term["se"] for term in run(f"errors model {flags} --json").values()], oracle.fit(**options).bse)
+    run("fit data -t y,c -o two")
+    assert list(run("errors two --json")["c"]) == ["Intercept", "a", "b"]
+    assert "c: Intercept" in run("errors two")
+    assert "ridge-cv" in run("fit data -t y --model rigde -o other", 2)
+
+
 def test_options_reach_the_estimator_and_the_reader(run):
     shown = run("fit data -t y --features a,b --weight c --model ridge --alpha 7 --filter c '>' 2.5 -o m --json")
     kept = make_frame().query("c > 2.5")
@@ -65,11 +84,11 @@ def test_options_reach_the_estimator_and_the_reader(run):
     assert (both["intercept"], list(both["coef"]["c"])) == ({"y": 0, "c": 0}, ["a", "b"])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", models())
 def test_every_model(run, name):
     shown = run(f"fit data -t y --model {name} -o model --json")
     assert shown == run("show model --json")
-    assert_close(numbers(shown), getattr(sr, MODELS[name])().fit("data", "y"))
+    assert_close(numbers(shown), models()[name]().fit("data", "y"))
 
 
 def test_nothing_is_overwritten_unasked(run, tmp_path):

@@ -11,7 +11,7 @@ from streamreg.solvers.conjugate import ConjugateGradients, Objective
 from streamreg.solvers.products import Multiplier, Product, Query
 from streamreg.solvers.rows import Rows
 from streamreg.solvers.schedule import Schedule
-from streamreg.solvers.sketch import NARROW, Survey, sketch_gram
+from streamreg.solvers.sketch import NARROW, Sketcher, sketch_gram
 
 
 def blocks(x, y, weights=None, size=50, dense=None):
@@ -23,7 +23,7 @@ def blocks(x, y, weights=None, size=50, dense=None):
 
 
 def survey(parts, intercept=True, planned=0):
-    folded = Survey(intercept, planned, np.random.default_rng(0))
+    folded = Sketcher(intercept, planned, np.random.default_rng(0))
     for rows in parts:
         folded.add(rows)
     return folded.total()

@@ -427,3 +427,36 @@ def test_zarr_without_paths_cannot_be_counted_again():
     X = zarr.array(np.eye(3))
     with pytest.raises(sr.DataError, match="cannot tell which rows"):
         sr.Ridge().fit(X, [1, 2, 3]).partial_fit(X, [1, 2, 3])
+
+
+def test_compaction_from_one_of_the_sources_into_another_is_refused(tmp_path):
+    frames = [put(tmp_path / "hot" / "0.parquet", 0), put(tmp_path / "cold" / "1.parquet", 1)]
+    model = sr.LinearRegression().fit([tmp_path / "hot", tmp_path / "cold"], "y")
+    write_parts(frames[0], tmp_path / "cold", 2), os.remove(tmp_path / "hot" / "0.parquet")
+    with pytest.raises(sr.DataError, match="hot/0.parquet.*twice"):
+        model.partial_fit(tmp_path / "cold")
+    assert_close(model.refresh(), fit_of(*frames))
+
+
+def test_a_cache_in_the_url_makes_no_new_data(tmp_path):
+    put(tmp_path / "0.parquet", 0)
+    assert sr.LinearRegression().fit(tmp_path, "y").partial_fit(f"simplecache::file://{tmp_path}").n_samples_seen_ == 40
+
+
+@pytest.mark.parametrize("estimator", [sr.LinearRegression, sr.SGDRegressor])
+def test_a_first_update_can_skip_too(tmp_path, estimator):
+    put(tmp_path / "0.parquet", 0), (tmp_path / "1.parquet").write_bytes(b"PAR1 and no more")
+    with pytest.warns(sr.SkippedWarning, match="1.parquet"):
+        model = estimator().partial_fit(tmp_path, "y", unreadable="skip")
+    put(tmp_path / "1.parquet", 1)
+    assert model.partial_fit().history_["rows_added"].tolist() == [40, 40]
+
+
+@pytest.mark.parametrize("estimator", [sr.LinearRegression, sr.SGDRegressor])
+def test_a_checkpointed_fit_does_not_replace_a_model_that_has_gained_other_rows(tmp_path, estimator):
+    put(tmp_path / "data" / "0.parquet", 0)
+    path = tmp_path / "model.streamreg"
+    estimator().fit(tmp_path / "data", "y", checkpoint=path).partial_fit(make_frame(30, 1)).save(path)
+    with pytest.raises(sr.ModelFileError, match="would be lost"):
+        estimator().fit(tmp_path / "data", "y", checkpoint=path)
+    assert sr.load(path).n_samples_seen_ == 70

@@ -13,9 +13,9 @@ from benchmarks.harness import Clock, Contender
 THREADS = 2
 
 
-def of(job: Job) -> Contender:
-    """The floor row for a parquet folder or an unsharded zarr group."""
-    return Contender("floor", partial(_zarr if job.is_zarr else _parquet, job), "floor")
+def of(job: Job, predicting: bool = False) -> Contender:
+    """The floor row for a parquet folder or an unsharded zarr group. A prediction multiplies by one vector."""
+    return Contender("floor", partial(_zarr, job) if job.is_zarr else partial(_parquet, job, predicting), "floor")
 
 
 def time_on_threads(work: Callable[[int], None], clock: Clock) -> None:
@@ -26,7 +26,7 @@ def time_on_threads(work: Callable[[int], None], clock: Clock) -> None:
         clock.time(lambda: list(pool.map(work, range(THREADS))))
 
 
-def _parquet(job: Job, clock: Clock) -> None:
+def _parquet(job: Job, predicting: bool, clock: Clock) -> None:
     import pyarrow.parquet as pq
 
     files = sorted(job.path.iterdir())
@@ -50,7 +50,7 @@ def _parquet(job: Job, clock: Clock) -> None:
                 table = file.reader.read_row_group(group, column_indices=chosen, use_threads=False)
                 for row, column in enumerate(table.columns, start):
                     block[row] = column.to_numpy()
-            np.dot(block, block.T)
+            np.dot(block[:, 0], block) if predicting else np.dot(block, block.T)
 
     time_on_threads(work, clock)
 

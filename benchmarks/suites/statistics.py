@@ -11,7 +11,7 @@ from benchmarks.contenders import ours
 from benchmarks.contenders.job import Job
 from benchmarks.datasets import TALL, Gaussian, write_parquet
 from benchmarks.harness import Case, Clock, Contender, Data, Floats, distance_from
-from benchmarks.reference import coefficients
+from benchmarks.reference import coefficients, robust_errors
 
 # Each row's cluster is drawn at random, so that every cluster is spread over all the files.
 CLUSTERS = {"firm": 10_000, "person": 1_000_000}
@@ -50,20 +50,11 @@ def _write_panel(table: Gaussian, path: Path) -> None:
 
 
 def _reference(table: Gaussian, fit: Floats, cluster: str | None) -> Floats:
-    """The textbook sandwich, in memory."""
     columns = table.generate()
     y = columns.pop("y")
     x = np.array([np.ones(table.rows), *columns.values()])
     del columns
-    bread = np.linalg.inv(x @ x.T)
-    x *= y - fit.ravel() @ x
-    factor = table.rows / (table.rows - len(x))
-    if cluster:
-        codes = np.unique(_labels(table)[cluster], return_inverse=True)[1]
-        x = np.array([np.bincount(codes, scores) for scores in x])
-        factor *= (table.rows - 1) / table.rows * x.shape[1] / (x.shape[1] - 1)
-    errors: Floats = np.sqrt(factor * np.diag(bread @ (x @ x.T) @ bread))
-    return errors
+    return robust_errors(x, y - fit.ravel() @ x, _labels(table)[cluster] if cluster else None)
 
 
 def _streamreg(job: Job, cluster: str | None, clock: Clock) -> Any:

@@ -10,7 +10,16 @@ import streamreg as sr
 from streamreg.cli.connection import check_tls, connected
 from streamreg.cli.inputs import data_of, fit_arguments, saved_model
 from streamreg.cli.messages import Exit, complain, exit_code
-from streamreg.cli.reports import last_update, model_facts, model_text, plan_text, report, status_text
+from streamreg.cli.reports import (
+    errors_facts,
+    errors_text,
+    last_update,
+    model_facts,
+    model_text,
+    plan_text,
+    report,
+    status_text,
+)
 from streamreg.filesystem import without_secrets
 
 _TERMS_AFTER_A_FIT = 30
@@ -112,6 +121,21 @@ def predict(arguments: Namespace) -> None:
             data, arguments.output, keys=arguments.keys, overwrite=arguments.overwrite, unseen=arguments.unseen
         )
     _report_written(arguments, written)
+
+
+def score(arguments: Namespace) -> None:
+    model, data = saved_model(arguments), data_of(arguments)
+    with connected(arguments):
+        r_squared = float(model.score(data, sample_weight=arguments.weight))
+    report(arguments, {"r2": r_squared}, f"R² = {r_squared:.8g}")
+
+
+def errors(arguments: Namespace) -> None:
+    model, data = saved_model(arguments), data_of(arguments)
+    cov_type = arguments.cov_type or ("cluster" if arguments.cluster else "nonrobust")
+    with connected(arguments):
+        table = model.coef_table(cov_type, arguments.cluster, data)
+    report(arguments, errors_facts(table), errors_text(table))
 
 
 def convert(arguments: Namespace) -> None:

@@ -5,8 +5,8 @@ from argparse import Namespace
 from typing import Any
 
 import streamreg as sr
-from streamreg.cli.parser import MODELS, parsed_filters
-from streamreg.errors import some
+from streamreg.cli.parser import parsed_filters
+from streamreg.errors import require_choice, some
 
 _PARAMETERS = ("features", "formula", "alpha", "lam", "fit_intercept", "missing", "half_life", "time_column")
 
@@ -16,13 +16,20 @@ def fit_arguments(arguments: Namespace) -> dict[str, Any]:
     if arguments.target is None and arguments.formula is None:
         raise ValueError("name the column to predict with --target, or give a --formula.")
     given = {name: value for name in _PARAMETERS if (value := getattr(arguments, name)) is not None}
-    targets = arguments.target
+    targets, known = arguments.target, models()
+    require_choice("--model", arguments.model, *known)
     return {
-        "estimator": _called(MODELS[arguments.model], f"--model {arguments.model}", **given | dict(arguments.set)),
+        "estimator": _called(known[arguments.model], f"--model {arguments.model}", **given | dict(arguments.set)),
         "X": data_of(arguments),
         "y": targets[0] if targets and len(targets) == 1 else targets,
         "sample_weight": arguments.weight,
     }
+
+
+def models() -> dict[str, Any]:
+    """The estimators, by their names in `--model`."""
+    classes = (getattr(sr, name) for name in dir(sr) if name[0].isupper())
+    return {model.command_name: model for model in classes if hasattr(model, "command_name")}
 
 
 def data_of(arguments: Namespace) -> Any:
@@ -32,7 +39,8 @@ def data_of(arguments: Namespace) -> Any:
     if not arguments.data:
         raise ValueError("--format, --filter and --read need DATA: remembered sources are read as they were.")
     format = arguments.format or _format_of(arguments.data)
-    return _called(f"read_{format}", f"{format} data", arguments.data, **options)
+    require_choice("--format", format, *(name.removeprefix("read_") for name in dir(sr) if name.startswith("read_")))
+    return _called(getattr(sr, f"read_{format}"), f"{format} data", arguments.data, **options)
 
 
 def saved_model(arguments: Namespace) -> Any:
@@ -51,8 +59,7 @@ def _format_of(paths: list[str]) -> str:
     return str(open_data(paths).source.format)  # type: ignore[attr-defined]
 
 
-def _called(name: str, subject: str, /, *values: Any, **options: Any) -> Any:
-    function = getattr(sr, name)
+def _called(function: Any, subject: str, /, *values: Any, **options: Any) -> Any:
     accepted = list(inspect.signature(function).parameters)[len(values) :]
     if unknown := options.keys() - accepted:
         raise ValueError(f"{subject} takes no {some(sorted(unknown))}. It takes {some(accepted, 30)}.")

@@ -7,18 +7,6 @@ from typing import Any
 
 import streamreg
 
-MODELS = {
-    "ols": "LinearRegression",
-    "ridge": "Ridge",
-    "ridge-cv": "RidgeCV",
-    "lasso": "Lasso",
-    "lasso-cv": "LassoCV",
-    "elastic-net": "ElasticNet",
-    "elastic-net-cv": "ElasticNetCV",
-    "gd": "GDRegressor",
-    "sgd": "SGDRegressor",
-}
-
 _EPILOG = """examples:
   streamreg fit trips/ --target fare -o fare.streamreg
   streamreg fit s3://bucket/trips/ --formula "fare ~ km + C(zone)" --workers 8 -o fare.streamreg
@@ -65,6 +53,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("--keys", type=_names, default=[], metavar="A,B", help="columns to copy beside the predictions")
     add("--unseen", choices=["raise", "nan"], default="raise", help="for a level that the fit did not see")
 
+    add = command("score", "print a model's R² on some data", _saved, _data, _cluster)
+    add("--weight", metavar="COLUMN", help="the weight of each row (default: rows count equally)")
+
+    add = command("errors", "print standard errors, tests and intervals", _saved, _optional_data, _cluster)
+    add("--cov-type", metavar="TYPE", help="nonrobust (the default), or HC0 to HC3, which read the data again")
+    add("--cluster", type=_names, metavar="A,B", help="one or two columns to cluster the errors by")
+
     command("plan", "size up a fit from metadata alone", _data, _model, _cluster)
 
     command("convert", "rewrite data as parquet, or as zarr if OUTPUT ends in .zarr", _data, _output, _cluster)
@@ -83,7 +78,7 @@ def _saved(parser: argparse.ArgumentParser) -> None:
 def _data(parser: argparse.ArgumentParser, count: str = "+", more: str = "") -> None:
     parser.add_argument("data", nargs=count, metavar="DATA", help=f"files, folders, globs or URLs{more}")
     add = parser.add_argument_group("reading").add_argument
-    add("--format", choices=["parquet", "csv", "zarr"], help="by default it is told from the files")
+    add("--format", metavar="NAME", help="such as parquet, csv or zarr (default: told from the files)")
     add(
         "--filter",
         nargs=3,
@@ -110,7 +105,7 @@ def _model(parser: argparse.ArgumentParser) -> None:
     add("--features", type=_names, metavar="A,B", help="default: all other columns")
     add("--formula", help='such as "fare ~ km + C(zone)", in place of --target and --features')
     add("--weight", metavar="COLUMN", help="the weight of each row")
-    add("--model", choices=MODELS, default="ols", metavar="NAME", help=f"{', '.join(MODELS)} (default: ols)")
+    add("--model", default="ols", metavar="NAME", help="such as ridge, lasso-cv, elastic-net or sgd (default: ols)")
     add("--alpha", type=float, help="the penalty, as in scikit-learn's class of that name")
     add("--lam", type=float, help="for ridge: the penalty per row, in place of --alpha")
     add("--no-intercept", dest="fit_intercept", action="store_false", default=None, help="fit through the origin")

@@ -1,6 +1,7 @@
 """What the commands print: text for people, and JSON for programs."""
 
 import json
+import math
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -54,6 +55,19 @@ def model_text(facts: dict[str, Any], most_terms: int | None = None) -> str:
     if hidden := len(terms) - len(terms[:most_terms]):
         lines.append(f"... and {hidden:,} more terms, which `streamreg show` prints")
     return "\n".join(lines)
+
+
+def errors_facts(table: Any) -> dict[str, Any]:
+    """By term, and with several targets by target first. What is not defined is None."""
+    if table.index.nlevels > 1:
+        return {target: errors_facts(table.loc[target]) for target in table.index.unique(0)}
+    return dict(table.astype(object).where(table.abs() < math.inf, None).to_dict("index"))
+
+
+def errors_text(table: Any) -> str:
+    names = [": ".join(name) if isinstance(name, tuple) else name for name in table.index]
+    rows = ([name, *(f"{value:.6g}" for value in row)] for name, row in zip(names, table.to_numpy(), strict=True))
+    return _table([["", *table.columns], *rows])
 
 
 def plan_text(plan: Any) -> str:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 from streamreg.block import Floats
 from streamreg.design.choice import Options
 from streamreg.design.coding import Coding
+from streamreg.design.design import Design
 from streamreg.errors import DataError, require_choice
 from streamreg.estimators.inference import Weights
 from streamreg.estimators.plotting import Plotting
@@ -45,6 +46,7 @@ def one_at_a_time(update: Method) -> Method:
 class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """A subclass computes a whole fit first and then calls `_adopt`, so that a failure changes nothing."""
 
+    command_name: ClassVar[str]  # for `--model`; a class that sets it is public
     fit_intercept: bool
     features: Any
     formula: str | None
@@ -75,6 +77,10 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
 
     def _options(self) -> Options:
         return Options(self.features, self.formula, self.missing)
+
+    def _solver_for(self, design: Design) -> str:
+        """The method that a fit takes. "direct" is one pass into sums; the others take several."""
+        return "direct"
 
     def _adopt(self, predictor: Predictor, results: dict[str, Any], history: History) -> None:
         """Become this fit. `results` are further fitted attributes, plain data all, and are saved too."""

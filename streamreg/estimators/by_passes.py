@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.errors import DataError
 from streamreg.estimators.base import LinearModel
-from streamreg.estimators.checkpoint import Checkpoint
+from streamreg.estimators.checkpoint import Checkpoint, resumable_call
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Reached, Start
 from streamreg.filesystem import Path
@@ -84,7 +84,9 @@ class PassesModel(LinearModel):
         self._provenance, self._subject = lot.provenance, None
 
     def _state(self) -> dict[str, Any]:
-        return {"provenance": self._provenance.state(), "call": self._call, "subject": self._subject}
+        known = self._provenance
+        call = resumable_call(self._call, known.ledger, known.sources, known.loose)
+        return {"provenance": known.state(), "call": call, "subject": self._subject}
 
     def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
         self.__dict__.pop("moments_", None)

@@ -1,16 +1,25 @@
 """Saving a fit as it goes, and finding it again."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamreg.errors import DataError, ModelFileError
 from streamreg.filesystem import Path
 from streamreg.sources.resolve import Data
 from streamreg.sources.stored import StoredSource
+from streamreg.store.ledger import Ledger, Spec
 from streamreg.store.modelfile import Revisions, read_model, write_model
 
 _WORK_PER_SAVE = 10  # so that saving takes a tenth of the time at most
+
+
+def resumable_call(
+    call: dict[str, Any] | None, ledger: Ledger, sources: Sequence[Spec], from_memory: bool
+) -> dict[str, Any] | None:
+    """The call that made a model, unless running it again would lose rows that the model has gained since."""
+    irreplaceable = from_memory or any(entry.deleted for entry in ledger.values())
+    return None if irreplaceable or len(sources) > 1 else call
 
 
 class Checkpoint:
@@ -34,6 +43,11 @@ class Checkpoint:
             state, revisions = read_model(self.path, self.storage_options)
         except FileNotFoundError:
             return None
+        if not state.get("call"):
+            raise ModelFileError(
+                f"{self.path} is not a checkpoint of this fit: it holds a model of other rows, which would be lost. "
+                "Remove it, or choose another path."
+            )
         for what, saved, given in (
             ("model", {key: state.get(key) for key in self._identity}, self._identity),
             ("dataset or target", state.get("call"), self.call),

@@ -12,11 +12,11 @@ from streamreg.design.narrowing import narrowed
 from streamreg.errors import DataError, require_choice, some
 from streamreg.estimators.accumulate import count_all, forgetting_of
 from streamreg.estimators.base import LinearModel, one_at_a_time, require_finite
-from streamreg.estimators.checkpoint import Checkpoint
+from streamreg.estimators.checkpoint import Checkpoint, resumable_call
 from streamreg.filesystem import Path
 from streamreg.moments.normal import NormalEquations, normal_equations
 from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
-from streamreg.passes.planning import design_for_rows
+from streamreg.passes.planning import design_for_rows, plan_design
 from streamreg.passes.predicting import Predictor
 from streamreg.passes.summing import check_sums, require_rows
 from streamreg.sources.resolve import Data, open_data, require_addable
@@ -110,7 +110,7 @@ class SumsModel(LinearModel):
         """
         require_choice("unreadable", unreadable, "raise", "skip")
         if X is not None and not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
+            return self._first_update(X, y, sample_weight) if unreadable == "skip" else self.fit(X, y, sample_weight)
         moments = self._updatable()
         if isinstance(X, Moments):
             if moments.design.forgetting and not moments.design.forgetting.column:
@@ -127,6 +127,17 @@ class SumsModel(LinearModel):
                 return self._update(add_rows(moments, data.source, design, design.request()), data.source)
             sources = [self._stored(data)]
         return self._update(add_new_files(moments, sources, keep_deleted, unreadable == "skip"), sources[0])
+
+    def _first_update(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        """A fit that leaves unreadable files for later."""
+        if isinstance(X, Moments):
+            return self.fit(X, y, sample_weight)
+        options, data = self._options(), open_data(X, y, sample_weight)
+        if not isinstance(data.source, StoredSource):
+            return self._fit_data(data, options, None)
+        moments, _ = add_new_files(Moments(plan_design(data, options)), [data.source], False, True)
+        require_rows(moments.n_samples, moments.n_dropped, 1, data.source)
+        return self._learn(moments, moments.design, History(), data.source)
 
     @one_at_a_time
     def refresh(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
@@ -203,7 +214,10 @@ class SumsModel(LinearModel):
         return normal_equations(self.moments_.sums, self._predictor.coding.layout_in(self.moments_.design))
 
     def _state(self) -> dict[str, Any]:
-        return {"moments": self.moments_.state(), "call": self._call}
+        moments = self.moments_
+        from_memory = not all(segment.entries for segment in moments.segments)
+        call = resumable_call(self._call, moments.ledger, moments.sources, from_memory)
+        return {"moments": moments.state(), "call": call}
 
     def _restore(self, state: dict[str, Any], credentials: Credentials) -> None:
         self.moments_, self._call = Moments.from_state(state["moments"], credentials), state["call"]

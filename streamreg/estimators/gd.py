@@ -39,6 +39,8 @@ class GDRegressor(WideModel):
     array([1.])
     """
 
+    command_name = "gd"
+    _by_passes = "passes"
     n_iter_: int
     converged_: bool
     loss_history_: Floats
@@ -94,7 +96,7 @@ class GDRegressor(WideModel):
             del self._start
 
     def _check_parameters(self) -> None:
-        self._check_solver("passes")
+        self._check_solver()
         require_number("alpha", self.alpha)
         if self._schedule() is None and self.normalize_gradient:
             raise ValueError("normalize_gradient needs a number for learning_rate: the length of each step.")

@@ -31,6 +31,8 @@ class ElasticNet(SumsModel):
     array([1.])
     """
 
+    command_name = "elastic-net"
+
     def __init__(
         self,
         alpha: float = 1.0,
@@ -76,6 +78,8 @@ class Lasso(ElasticNet):
     >>> Lasso(alpha=0.5).fit([[-1, 0], [1, 0.1]], [-2, 2]).coef_.round(12)
     array([1.5, 0. ])
     """
+
+    command_name = "lasso"
 
     def __init__(
         self,

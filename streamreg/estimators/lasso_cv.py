@@ -30,6 +30,7 @@ class ElasticNetCV(ValidatedModel):
     `alphas_` and `mse_path_`, shaped as in scikit-learn.
     """
 
+    command_name = "elastic-net-cv"
     l1_ratio_: float
 
     def __init__(
@@ -124,6 +125,8 @@ class ElasticNetCV(ValidatedModel):
 
 class LassoCV(ElasticNetCV):
     """`Lasso` with the alpha of least cross-validated squared error. The parameters are those of `ElasticNetCV`."""
+
+    command_name = "lasso-cv"
 
     def __init__(
         self,

@@ -35,6 +35,7 @@ class LinearRegression(WideModel):
     (array([ 2., -3.]), 5.0)
     """
 
+    command_name = "ols"
     rank_: int
 
     def __init__(
@@ -86,6 +87,8 @@ class Ridge(WideModel):
     >>> Ridge(alpha=2).fit([[-1], [0], [1]], [99, 100, 101]).coef_
     array([0.5])
     """
+
+    command_name = "ridge"
 
     def __init__(
         self,

@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-import streamreg
 from streamreg.errors import ModelFileError
+from streamreg.estimators.catalogue import estimators
 from streamreg.filesystem import Path
 from streamreg.store.ledger import Credentials
 from streamreg.store.modelfile import read_model
@@ -22,11 +22,10 @@ def load(path: Path, storage_options: dict[str, Any] | None = None) -> Any:
         moments = Moments.from_state(state["moments"], credentials)
         moments.revisions.update(revisions)
         return moments
-    estimator = getattr(streamreg, state["class"]) if state["class"] in streamreg.__all__ else None
-    if not hasattr(estimator, "_from_state"):
+    if state["class"] not in estimators():
         raise ModelFileError(
             f"{path} holds a {state['class']!r}, which this streamreg does not have. Upgrade streamreg."
         )
     if "fit" not in state:
         raise ModelFileError(f"{path} is the checkpoint of an unfinished fit. Run the same fit again to finish it.")
-    return estimator._from_state(state, revisions, credentials)  # type: ignore[union-attr]
+    return estimators()[state["class"]]._from_state(state, revisions, credentials)

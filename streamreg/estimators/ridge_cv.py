@@ -36,6 +36,8 @@ class RidgeCV(ValidatedModel):
     0.01
     """
 
+    command_name = "ridge-cv"
+
     def __init__(
         self,
         alphas: Any = 100,

@@ -1,5 +1,6 @@
 """Streaming mini-batch stochastic gradient descent."""
 
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -7,6 +8,8 @@ from sklearn.utils import check_random_state
 
 from streamreg.block import Floats
 from streamreg.design.choice import Options
+from streamreg.design.design import Design
+from streamreg.engine.scan import map_items
 from streamreg.errors import DataError, require_choice
 from streamreg.estimators.base import one_at_a_time, require_finite
 from streamreg.estimators.by_passes import PassesModel
@@ -24,6 +27,7 @@ from streamreg.passes.summing import require_rows
 from streamreg.solvers.adaptive import Learned, settled_at
 from streamreg.solvers.conjugate import ConjugateGradients, Objective
 from streamreg.solvers.textbook import Walk
+from streamreg.sources.base import Mapper
 from streamreg.sources.resolve import Data, open_data, require_addable
 from streamreg.sources.stored import StoredSource
 from streamreg.store.history import History
@@ -71,6 +75,7 @@ class SGDRegressor(PassesModel):
     array([ 2., -3.])
     """
 
+    command_name = "sgd"
     n_iter_: int
     converged_: bool
     loss_history_: Floats
@@ -146,8 +151,10 @@ class SGDRegressor(PassesModel):
         The arguments, and the rules for files that were counted before, are those of `LinearRegression`.
         """
         require_choice("unreadable", unreadable, "raise", "skip")
+        skip = unreadable == "skip"
         if X is not None and not self.__sklearn_is_fitted__():
-            return self._update(self._first_lot(self._open(X, y, sample_weight)), None, Start(), History())
+            first_lot = partial(self._first_lot, self._open(X, y, sample_weight))
+            return survey_and_read(first_lot, lambda lot: self._update(lot, None, Start(), History()), skip)
         self._require_fitted()
         design = self._predictor.coding.design
         if X is None:
@@ -162,7 +169,7 @@ class SGDRegressor(PassesModel):
         return survey_and_read(
             lambda mapper: Lot.new_in(sources, design, design.request(), self._provenance, keep_deleted, mapper),
             lambda lot: self._update(lot, self._progress, Start(), self._history),
-            unreadable == "skip",
+            skip,
         )
 
     @one_at_a_time
@@ -177,15 +184,19 @@ class SGDRegressor(PassesModel):
     def _options(self) -> Options:
         return super()._options()._replace(keep_sparse=True)
 
+    def _solver_for(self, design: Design) -> str:
+        return "sgd"
+
     def _open(self, X: Any, y: Any, sample_weight: Any) -> Data:
         self._rule(0)
         if isinstance(X, Moments):
             raise DataError("SGD learns from rows, and these are sums. Use GDRegressor or Ridge.")
         return open_data(X, y, sample_weight)
 
-    def _first_lot(self, data: Data) -> Lot:
+    def _first_lot(self, data: Data, mapper: Mapper = map_items) -> Lot:
         design = plan_design(data, self._options())
-        return Lot.new_in([data.source], design, first_request(design, data, self._options()), Provenance())
+        request = first_request(design, data, self._options())
+        return Lot.new_in([data.source], design, request, Provenance(), mapper=mapper)
 
     def _rule(self, seed: int) -> Rule:
         check_stopping(self.max_iter, self.tol)

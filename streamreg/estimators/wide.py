@@ -1,6 +1,6 @@
 """Estimators that work from the sums while those fit, and from a pass a step when they do not."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from streamreg.block import Floats
 from streamreg.design.choice import Options
@@ -25,7 +25,7 @@ from streamreg.store.ledger import Credentials
 _MOST_SPARSE_IN_SUMS = 1000
 
 
-def sums_fit(design: Design) -> bool:
+def _sums_fit(design: Design) -> bool:
     """Whether one pass into d×d sums is the way to fit this design."""
     sparse = design.sparse.size if design.sparse else 0
     return sparse <= _MOST_SPARSE_IN_SUMS and solving_bytes(design.width + sparse) <= machine_memory() / 3
@@ -39,12 +39,14 @@ class WideModel(SumsModel, PassesModel):
     tol: float | None
     standardize = False
     _start = Start()
+    _by_passes: ClassVar[str] = "cg"  # what `solver` calls that way
 
     def _penalty(self, weight: float) -> float:
         """λ, for rows of this total weight."""
         raise NotImplementedError
 
-    def _check_solver(self, passes: str = "cg") -> None:
+    def _check_solver(self) -> None:
+        passes = self._by_passes
         check_stopping(self.max_iter, self.tol)
         require_choice("solver", self.solver, "auto", "direct", passes)
         if self.solver == passes and self.half_life is not None:
@@ -56,11 +58,14 @@ class WideModel(SumsModel, PassesModel):
         coef = solver.coef(search)
         return Reached(coef, objective.sketch.intercept(coef), losses, converged)
 
+    def _solver_for(self, design: Design) -> str:
+        if self.solver != "auto":
+            return self.solver
+        return "direct" if design.forgetting or self.standardize or _sums_fit(design) else self._by_passes
+
     def _fit_data(self, data: Data, options: Options, checkpoint: Path | None) -> Self:
-        if self.solver == "direct" or options.forgetting or self.standardize:
-            return super()._fit_data(data, options, checkpoint)
         design = plan_design(data, options._replace(keep_sparse=True))
-        if self.solver == "auto" and sums_fit(design):
+        if self._solver_for(design) == "direct":
             return self._fit_sums(data, options, checkpoint, None if design.sparse else design)
         lot = Lot.new_in([data.source], design, first_request(design, data, options), Provenance())
         if lot.read_once:

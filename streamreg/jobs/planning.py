@@ -7,10 +7,7 @@ from streamreg.design.design import Design
 from streamreg.engine import scan, tasks
 from streamreg.engine.cluster import active_client, cluster_threads
 from streamreg.engine.threads import thread_count
-from streamreg.estimators.gd import GDRegressor
 from streamreg.estimators.linear import LinearRegression
-from streamreg.estimators.sgd import SGDRegressor
-from streamreg.estimators.wide import WideModel, sums_fit
 from streamreg.moments.normal import solving_bytes
 from streamreg.passes.counting import segment_count
 from streamreg.passes.planning import first_request, table_of
@@ -54,7 +51,7 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
     data, options = open_data(X, y, sample_weight), estimator._options()
     # Not `plan_design`, which reads rows for terms such as center(x).
     design = choose_design(table_of(data), options._replace(keep_sparse=True))
-    solver = _solver(estimator, design)
+    solver = estimator._solver_for(design)
     if solver == "direct":
         design = choose_design(table_of(data), options)
     request = first_request(design, data, options)
@@ -83,16 +80,6 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
         memory_per_thread=per_thread,
         worker_memory=_LIBRARY_BYTES + per_thread * max(client.nthreads().values()) if client else None,
     )
-
-
-def _solver(estimator: Any, design: Design) -> str:
-    if isinstance(estimator, SGDRegressor):
-        return "sgd"
-    if not isinstance(estimator, WideModel) or design.forgetting or estimator.standardize:
-        return "direct"
-    if estimator.solver == "auto":
-        return "direct" if sums_fit(design) else "passes" if isinstance(estimator, GDRegressor) else "cg"
-    return estimator.solver
 
 
 def _state_bytes(design: Design, solver: str, nbytes: int) -> tuple[int, int, int]:

@@ -16,7 +16,7 @@ _PENDING_SUMS = 1 << 19
 _Pair: TypeAlias = tuple[int, int]  # two block columns whose product is summed
 
 
-class Table(NamedTuple):
+class LevelSums(NamedTuple):
     """Sums of products of block columns, for each combination of levels (a cell) that has rows."""
 
     groups: tuple[int, ...]  # the two groups that it joins, or one group twice
@@ -26,10 +26,10 @@ class Table(NamedTuple):
     cells: Ints  # factors × cells, as positions in the list of each factor's levels
     sums: Doubled  # cells × left × right
 
-    def recoded(self, codes: dict[str, Ints]) -> "Table":
+    def recoded(self, codes: dict[str, Ints]) -> "LevelSums":
         return self._replace(cells=np.stack([codes[f][c] for f, c in zip(self.factors, self.cells, strict=True)]))
 
-    def merged(self, other: "Table") -> "Table":
+    def merged(self, other: "LevelSums") -> "LevelSums":
         """The sum of two tables whose cells use the same codes."""
         cells, index = _distinct(np.concatenate([self.cells, other.cells], axis=1))
         mine, theirs = np.split(index, [len(self.sums)])
@@ -39,13 +39,13 @@ class Table(NamedTuple):
         return self._replace(cells=cells, sums=sums)
 
 
-def _empty_tables(groups: Sequence[Group], width: int) -> Iterator[Table]:
+def _empty_tables(groups: Sequence[Group], width: int) -> Iterator[LevelSums]:
     """Each group with all block columns, and each pair of groups."""
     for (i, a), (j, b) in combinations_with_replacement(enumerate(groups), 2):
         factors = tuple(dict.fromkeys(a.factors + b.factors))
         left, right = a.multipliers, tuple(range(width)) if i == j else b.multipliers
         cells = np.zeros((len(factors), 0), np.intp)
-        yield Table((i, j), factors, left, right, cells, Doubled.zeros(0, len(left), len(right)))
+        yield LevelSums((i, j), factors, left, right, cells, Doubled.zeros(0, len(left), len(right)))
 
 
 def _distinct(codes: Ints | Sequence[Ints]) -> tuple[Ints, Ints]:
@@ -197,7 +197,7 @@ class LevelAccumulator:
                 factors, places = [*map(joint.factors.index, pile.factors)], [joint.places[p] for p in pile.places]
                 pile.add(codes[factors], sums[:, places])
 
-    def total(self) -> tuple[dict[str, list[Label]], tuple[Table, ...]]:
+    def total(self) -> tuple[dict[str, list[Label]], tuple[LevelSums, ...]]:
         """Each factor's levels, and the tables."""
         self._take_margins()
         tables = self._tables.copy()
@@ -212,5 +212,5 @@ class LevelAccumulator:
         return {factor: list(codes) for factor, codes in self._codes.items()}, tuple(tables)
 
 
-def _pairs(table: Table) -> list[_Pair]:
+def _pairs(table: LevelSums) -> list[_Pair]:
     return [(min(a, b), max(a, b)) for a in table.left for b in table.right]

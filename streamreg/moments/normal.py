@@ -10,7 +10,7 @@ import psutil
 from streamreg.block import Codes, Effect, Floats, Ints, Layout, Mask
 from streamreg.errors import DataError
 from streamreg.moments.doubled import Doubled
-from streamreg.moments.levels import Table
+from streamreg.moments.levels import LevelSums
 from streamreg.moments.sums import Sums
 
 # Errors of the sums, as shares of a column's sum of squares.
@@ -206,7 +206,7 @@ def _variables(effect: Effect) -> Ints:
     return 1 + effect.first + np.arange(effect.size)
 
 
-def _cell_variables(sums: Sums, table: Table, effect: Effect) -> Ints:
+def _cell_variables(sums: Sums, table: LevelSums, effect: Effect) -> Ints:
     """The variable of `effect` in each cell of the table, or 0 where it has none."""
     cells = {f: Codes(codes, sums.levels[f]) for f, codes in zip(table.factors, table.cells, strict=True)}
     return 1 + effect.positions(cells)

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamreg.block import Floats, Ints, Label
 from streamreg.moments.doubled import Doubled
-from streamreg.moments.levels import Table
+from streamreg.moments.levels import LevelSums
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Sums:
     weightless: int = 0  # rows of weight 0, which `rows` includes
     log_weights: float = 0.0  # Σ log sᵢ over the others, for the likelihood
     levels: dict[str, list[Label]] = field(default_factory=dict)
-    tables: tuple[Table, ...] = ()
+    tables: tuple[LevelSums, ...] = ()
     # Under forgetting, a row's weight is halved for each half-life between its time and the present.
     present: float | None = None
     half_life: float | None = None
@@ -82,7 +82,7 @@ class Sums:
             left, right = (np.argsort(place[[*side]]) for side in (table.left, table.right))
             moved = (tuple(sorted(place[[*side]].tolist())) for side in (table.left, table.right))
             tables.append(
-                Table(
+                LevelSums(
                     table.groups,
                     table.factors,
                     next(moved),
@@ -105,7 +105,7 @@ class Sums:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Sums":
         tables = tuple(
-            Table(
+            LevelSums(
                 tuple(t["groups"]),
                 tuple(t["factors"]),
                 tuple(t["left"]),

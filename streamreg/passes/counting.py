@@ -22,7 +22,7 @@ from streamreg.store.moments import Moments, Segment, Tally, segments_allowed
 
 Counted = tuple[Moments, Tally | None]  # the result, and the sums of the rows that were new to it
 
-_AMPLE = 8  # times the smallest task: each segment costs a factorisation and several passes over its sums
+_WIDE = 128  # columns
 
 
 def remembered_sources(specs: Sequence[Spec], credentials: Credentials) -> list[StoredSource]:
@@ -119,8 +119,12 @@ def _count(
 
 
 def segment_count(summing: Summing, nbytes: int) -> int:
-    count = max(1, min(segments_allowed(summing.tally_bytes, nbytes), nbytes // (_AMPLE * summing.least_bytes)))
-    return count if count > 16 else 1 << count.bit_length() - 1  # a few must divide evenly among the threads
+    allowed = segments_allowed(summing.tally_bytes, nbytes)
+    if summing.design.width < _WIDE:
+        return max(1, min(allowed, nbytes // summing.least_bytes))
+    # Each costs a factorisation and several passes over its sums, and so few must divide evenly among the threads.
+    count = max(1, min(allowed, nbytes // (8 * summing.least_bytes)))
+    return 1 << count.bit_length() - 1
 
 
 def _segments(units: dict[str, Found], summing: Summing) -> list[dict[str, Found]]:

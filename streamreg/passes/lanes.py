@@ -24,7 +24,7 @@ from streamreg.passes.predicting import Predictor
 from streamreg.solvers.conjugate import Measure
 from streamreg.solvers.products import Multiplier, Product, Query
 from streamreg.solvers.rows import Rows
-from streamreg.solvers.sketch import NARROW, Sketch, Survey
+from streamreg.solvers.sketch import NARROW, Sketch, Sketcher
 from streamreg.sources.base import GraphPartition, Partition
 from streamreg.sources.stored import digest
 from streamreg.store.journal import Journal
@@ -152,7 +152,7 @@ class Lanes:
 
     def survey(self) -> Swept:
         """A pass whose result is the `Sketch` of the rows."""
-        return self.sweep(partial(Survey, self.reader.coding.intercept, self.planned))
+        return self.sweep(partial(Sketcher, self.reader.coding.intercept, self.planned))
 
     def measure(self, sketch: Sketch) -> Measure:
         """The pass of each full-batch step."""

@@ -14,7 +14,7 @@ from streamreg.passes.levels import find_levels
 from streamreg.passes.model_rows import RowReader
 from streamreg.passes.review import additions_only, confirm_unchanged, review
 from streamreg.sources.base import Mapper, Partition, Source
-from streamreg.sources.memory import Rows
+from streamreg.sources.memory import HeldRows
 from streamreg.sources.stored import StoredSource
 from streamreg.store.journal import Journal
 from streamreg.store.ledger import Credentials, Ledger, Spec, ledger_from_state, ledger_state, merged_specs
@@ -91,7 +91,7 @@ class Lot(NamedTuple):
         if self.read_once and self.design.categories:
             for batch in self.partitions[0].batches(self.request):
                 yield self._replace(
-                    partitions=[Rows(dict(batch.columns), self.request.row_bytes, batch.origin, batch.start)]
+                    partitions=[HeldRows(dict(batch.columns), self.request.row_bytes, batch.origin, batch.start)]
                 )
         elif self.partitions:
             yield self

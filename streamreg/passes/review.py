@@ -99,7 +99,9 @@ def additions_only(
     specs = merged_specs(source.spec() for source in sources)
     # Where all the model's sources were listed, a file that they lack is gone even if it lives on, as behind a link.
     everything = merged_specs([*specs, *known]) == specs
-    roots = [""] if everything else [f"{root}/" for source in sources for root in source.root_names()]
+    # Rows can also have been compacted from any of the model's sources into another of them.
+    familiar = merged_specs([*known, *specs]) == merged_specs(known)
+    roots = [""] if everything or familiar else [f"{root}/" for source in sources for root in source.root_names()]
     all_suspect = keep_deleted or _copied(unlisted, ledger, result.new)
     near = unlisted if all_suspect else [*moved, *_beside(unlisted, result.new, roots)]
     gone = sorted(set(near) if everything else {name for source in sources for name in source.gone(near)})

@@ -9,7 +9,7 @@ from streamreg.block import Floats, Ints
 from streamreg.solvers.conjugate import dots
 from streamreg.solvers.preconditioner import Preconditioner, column_scaling, whitening
 from streamreg.solvers.rows import COMPILED_BELOW, Rows, spread, visiting_order
-from streamreg.solvers.sketch import NARROW, Sketch, Survey, about_mean, sketch_gram
+from streamreg.solvers.sketch import NARROW, Sketch, Sketcher, about_mean, sketch_gram
 
 _WHITENED = 512  # up to this many features, a lane whitens its steps from rows of its own
 _ROWS_TO_WHITEN = 16  # for each feature
@@ -118,7 +118,7 @@ class NarrowLane:
 
     def __init__(self, epoch: Epoch, rng: np.random.Generator) -> None:
         self._epoch, self._rng = epoch, rng
-        self._survey = Survey(epoch.intercept, epoch.planned, rng)
+        self._survey = Sketcher(epoch.intercept, epoch.planned, rng)
         self._coef = epoch.learned.coef.copy()
         self._error = 0.0
         self._usual_loss = 0.0
@@ -203,7 +203,7 @@ class WideLane:
         if before is not None:
             self._tables[:, :, 1] = before.squares
             self._scalars[:, 1:3] = before.weight, before.squares.sum()
-        self._targets = Survey(epoch.intercept, 0, rng)
+        self._targets = Sketcher(epoch.intercept, 0, rng)
         self._origin: Floats | None = None  # what the dense features are shifted by
         self._rows = 0
         self._weight = self._prior = self.error = 0.0

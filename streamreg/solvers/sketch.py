@@ -82,7 +82,7 @@ class Sketch:
         )
 
 
-class Survey:
+class Sketcher:
     """Folds rows into a `Sketch`, at a cost that follows their non-zeros.
 
     `planned` is the number of rows in the whole pass, or 0 where that is unknown.

@@ -99,7 +99,7 @@ class ZarrRows:
             return f"{length}:{digest(*each(partial(self._content, length), self.members.values()))}"
 
     def _content(self, length: int, member: Member) -> str:
-        state = hashlib.blake2b(digest_size=8)
+        state = hashlib.sha256()  # the fastest, as processors have it built in
         array, files, _ = member
         settled = [file and file.version for _, end, file in files if end <= length]
         state.update(repr([settled, decoding(array.array)]).encode())
@@ -107,7 +107,7 @@ class ZarrRows:
         reader = array.reader()
         for start in range(unsettled, self.stop, array.chunks[0]):
             for tile in reader.stored_rows(start, min(start + array.chunks[0], self.stop)):
-                state.update(repr(tile.tolist()).encode() if tile.dtype.kind in "OT" else tile.tobytes())
+                state.update(repr(tile.tolist()).encode() if tile.dtype.kind in "OT" else tile.ravel().view("u1"))
         return state.hexdigest()
 
 

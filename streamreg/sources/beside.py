@@ -19,7 +19,7 @@ def _without(request: Request, names: Any) -> Request:
     return replace(request, fields={name: field for name, field in request.fields.items() if name not in names})
 
 
-class _Part(Partition):
+class _BesidePart(Partition):
     def __init__(self, inner: Partition, arrays: dict[str, Any], start: int, stop: int) -> None:
         self._inner, self._start = inner, start
         self._arrays = {name: a if _is_chunked(a) else rows_of(a, start, stop) for name, a in arrays.items()}
@@ -65,7 +65,7 @@ class Beside(Source):
         parts: list[Partition] = []
         start = 0
         for part in inner:
-            parts.append(_Part(part, self._arrays, start, start + (part.rows or 0)))
+            parts.append(_BesidePart(part, self._arrays, start, start + (part.rows or 0)))
             start += part.rows or 0
         return parts
 

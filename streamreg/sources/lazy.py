@@ -23,7 +23,7 @@ from streamreg.sources.base import (
     check_schema,
     different_lengths,
 )
-from streamreg.sources.memory import Rows, as_column, field_of, frame_columns, length, require_matrix
+from streamreg.sources.memory import HeldRows, as_column, field_of, frame_columns, length, require_matrix
 
 _UNORDERED = re.compile("diskshuffle|shuffle-?transfer|hash-join-transfer")  # in the names of tasks
 _UNALIGNED = (
@@ -31,6 +31,10 @@ _UNALIGNED = (
     "or pass dask arrays after compute_chunk_sizes()."
 )
 _UNCOUNTED = 2**31 - 1  # the length assumed where it is unknown, so that no two rows share a position
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__") and type(value).__module__.startswith("dask")
 
 
 def _is_array(collection: Any) -> bool:
@@ -77,7 +81,7 @@ def _load(layout: list[tuple[str | None, int]], request: Request, index: int, st
             raise different_lengths(origin, rows, f"that of {name}", length(column), _UNALIGNED)
     if rows:
         check_schema({name: field_of(column) for name, column in columns.items()}, request, origin)
-    return Rows(columns, request.row_bytes, origin, start)
+    return HeldRows(columns, request.row_bytes, origin, start)
 
 
 def _require_same_order(indexes: list[Any], origin: str) -> None:
@@ -95,7 +99,7 @@ def _side_by_side(pieces: list[Any]) -> Any:
     return sparse.hstack(pieces, "csr") if sparse.issparse(pieces[0]) else Tiles(pieces)
 
 
-class _Part(GraphPartition):
+class _DaskPart(GraphPartition):
     def __init__(
         self, graph: Any, keys: list[Any], load: Callable[..., Partition], rows: int | None, row_bytes: int
     ) -> None:
@@ -146,7 +150,7 @@ class DaskTable(Source):
             layout = [(name, len(blocks)) for name, blocks in zip(collections, row, strict=True)]
             rows = sizes[index] if sizes else None
             load = partial(_load, layout, request, index, start)
-            parts.append(_Part(graph, [key for blocks in row for key in blocks], load, rows, request.row_bytes))
+            parts.append(_DaskPart(graph, [key for blocks in row for key in blocks], load, rows, request.row_bytes))
             start += _UNCOUNTED if rows is None else rows
         return parts
 

@@ -118,7 +118,7 @@ def _lenient(series: pd.Series, name: str) -> Column:
         return np.empty(len(series), "V0")
 
 
-class Rows(Partition):
+class HeldRows(Partition):
     """Columns that are at hand."""
 
     local = True
@@ -162,7 +162,7 @@ class MemoryTable(Source):
             min(PARTITION_BYTES // request.row_bytes, max(-(-rows // 16), (2 << 20) // request.row_bytes)),
         )
         return [
-            Rows(
+            HeldRows(
                 {n: rows_of(c, start, min(start + step, rows)) for n, c in columns.items()},
                 request.row_bytes,
                 "X",

@@ -1,26 +1,24 @@
 """From whatever the user passed as X, y and sample_weight to one source."""
 
 import os
-import sys
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import dask.config
 import pandas as pd
-import pyarrow as pa
 
-from streamreg.batch import Batch, Request, Schema
 from streamreg.errors import DataError, some
-from streamreg.sources.base import ARRAY, PARTITION_BYTES, Mapper, Partition, Source
+from streamreg.sources.base import ARRAY, Source
 from streamreg.sources.beside import Beside
+from streamreg.sources.dask_zarr import require_chunks
 from streamreg.sources.formats import formats
-from streamreg.sources.formats.zarr import ZarrTable, located
-from streamreg.sources.lazy import DaskTable, as_dask_array
+from streamreg.sources.formats.zarr import ZarrTable, is_zarr, located
+from streamreg.sources.lazy import DaskTable, as_dask_array, is_dask
 from streamreg.sources.listing import Location, Paths
-from streamreg.sources.memory import MemoryTable, as_column, is_frame
+from streamreg.sources.memory import MemoryTable, as_column
 from streamreg.sources.ranges import OpenZarr
 from streamreg.sources.stored import StoredSource
+from streamreg.sources.stream import Stream, items_of
 
 # What arrays passed beside X are called, in messages and in a model that is updated later.
 TARGET, WEIGHT = "<y>", "<sample_weight>"
@@ -35,13 +33,13 @@ class Data(NamedTuple):
 def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
     y = y.tolist() if isinstance(y, pd.Index) and _is_names(y.tolist()[:1]) else y
     X, y, sample_weight = map(_unlabelled, (X, y, sample_weight))
-    if (items := _items(X)) is not None:
+    if (items := items_of(X)) is not None:
         first = list(islice(items, 1))
         if not _is_names(first, os.PathLike):
-            return _Stream.open(chain(first, items), y, sample_weight)
+            return _open_stream(chain(first, items), y, sample_weight)
         X = sorted([*first, *items])  # from Path.glob
-    if lazy := _is_dask(X):
-        _require_chunks(X, y, sample_weight)
+    if lazy := is_dask(X):
+        require_chunks(X, y, sample_weight)
     source = DaskTable(X, {}) if lazy else _open(X)
     names: dict[str, Any] = {TARGET: None, WEIGHT: None}
     beside: dict[str, Any] = {}
@@ -53,33 +51,12 @@ def open_data(X: Any, y: Any = None, sample_weight: Any = None) -> Data:
             beside |= {column: _open_beside(value[column], column, source) for column in columns}
         elif value is not None:
             names[name], beside[name] = name, _open_beside(value, name, source)
-    return Data(_joined(X, source, beside) if beside else source, names[TARGET], names[WEIGHT])
-
-
-def _require_chunks(*collections: Any) -> None:
-    """`dask.array.from_zarr` would read a lost chunk as the fill value, so look for its arrays in the graphs."""
-    if "zarr" not in sys.modules or dask.config.get("streamreg.absent-chunks", "raise") == "fill":
-        return
-    layers = (
-        getattr(getattr(c, "dask", None), "layers", {}) for c in collections if hasattr(c, "chunks") and _is_dask(c)
-    )
-    held = (
-        layer[name]
-        for some_layers in layers
-        for name, layer in some_layers.items()
-        if name.startswith("original-") and name in layer
-    )
-    for array in (getattr(value, "value", value) for value in held):
-        if _is_zarr(array) and (table := located(array)) and (key := table.first_absent_chunk()):
-            raise DataError(
-                f"chunk {key} of {table} is absent, and dask would read it as the fill value. If absent chunks "
-                'do mean that, say so with dask.config.set({"streamreg.absent-chunks": "fill"}).'
-            )
+    return Data(_joined(source, beside) if beside else source, names[TARGET], names[WEIGHT])
 
 
 def _unlabelled(value: Any) -> Any:
     """The dask array inside an xarray DataArray, which would otherwise be loaded whole."""
-    return value.data if type(value).__name__ == "DataArray" and _is_dask(value.data) else value
+    return value.data if type(value).__name__ == "DataArray" and is_dask(value.data) else value
 
 
 def _named_targets(y: Any, source: Source) -> list[str]:
@@ -105,23 +82,12 @@ def require_addable(source: Source) -> None:
 
 def with_columns(data: Data, arrays: dict[str, Any]) -> Data:
     """The data with further arrays or dask collections beside it."""
-    if arrays and isinstance(data.source, DaskTable):
-        lazy = {name: v if _is_dask(v) else as_dask_array(v) for name, v in arrays.items()}
-        return data._replace(source=data.source.with_beside(lazy))
-    held = {name: as_column(v.compute() if _is_dask(v) else v, name) for name, v in arrays.items()}
-    return data._replace(source=Beside(data.source, held)) if arrays else data
+    opened = {name: v if is_dask(v) else as_column(v, name) for name, v in arrays.items()}
+    return data._replace(source=_with_beside(data.source, opened)) if arrays else data
 
 
 def from_spec(spec: dict[str, Any], storage_options: dict[str, Any] | None) -> StoredSource:
     return formats()[spec["format"]](spec["paths"], storage_options, **spec["options"])
-
-
-def _is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__") and type(value).__module__.startswith("dask")
-
-
-def _is_zarr(value: Any) -> bool:
-    return "zarr" in sys.modules and isinstance(value, sys.modules["zarr"].Array | sys.modules["zarr"].Group)
 
 
 def _is_names(value: Any, kinds: Any = str) -> bool:
@@ -135,7 +101,7 @@ def _open(X: Any) -> Source:
         source = X.relisted() if isinstance(X, StoredSource) else X
     elif _is_names(X, str | os.PathLike):
         source = _open_paths(X)
-    elif _is_zarr(X):
+    elif is_zarr(X):
         source = located(X) or OpenZarr(X)
     elif type(X) is dict or getattr(getattr(X, "dtype", None), "names", None):
         return MemoryTable(pd.DataFrame(X))
@@ -163,11 +129,11 @@ def _open_paths(paths: Paths) -> StoredSource:
 
 
 def _open_beside(value: Any, name: str, source: Source) -> Any:
-    if _is_dask(value):
+    if is_dask(value):
         return value
     if isinstance(value, str) and not os.path.exists(value) and "://" not in value:
         raise DataError(f"{source} is an array, so it has no column {value!r}. Pass an array as {name.strip('<>')}.")
-    if isinstance(value, Source | str | os.PathLike) or _is_zarr(value):
+    if isinstance(value, Source | str | os.PathLike) or is_zarr(value):
         opened = _open(value)
         if isinstance(opened, OpenZarr) and not opened.named:
             return opened.arrays[ARRAY]
@@ -181,79 +147,38 @@ def _open_beside(value: Any, name: str, source: Source) -> Any:
     return column
 
 
-def _joined(X: Any, source: Source, beside: dict[str, Any]) -> Source:
+def _joined(source: Source, beside: dict[str, Any]) -> Source:
     if isinstance(source, ZarrTable) and all(isinstance(value, ZarrTable) for value in beside.values()):
-        source.only_node()
-        others = {name: [t.location.urls[0], t.options["absent_chunks"]] for name, t in beside.items()}
-        joined = ZarrTable(source.location.urls, source.location.store.options, source.options["absent_chunks"], others)
-        joined.listing = source.listing
-        return joined
+        return source.with_beside(beside)
     beside = {name: value.only_array() if isinstance(value, ZarrTable) else value for name, value in beside.items()}
-    if _is_dask(X) or (any(map(_is_dask, beside.values())) and not source.in_memory):
-        if not isinstance(source, DaskTable | ZarrTable):
+    if any(map(is_dask, beside.values())) and not (source.in_memory or isinstance(source, DaskTable)):
+        if not isinstance(source, ZarrTable):
             raise DataError(f"a dask collection cannot be matched with the rows of {source}. Pass a column name.")
-        data = as_dask_array(source.only_array()) if isinstance(source, ZarrTable) else X
-        return DaskTable(data, {name: v if _is_dask(v) else as_dask_array(v) for name, v in beside.items()})
-    return Beside(source, {name: as_column(v.compute(), name) if _is_dask(v) else v for name, v in beside.items()})
+        source = DaskTable(as_dask_array(source.only_array()), {})
+    return _with_beside(source, beside)
 
 
-def _items(X: Any) -> Any:
-    """An iterator over the batches of X if it is a stream of them, else None."""
-    if isinstance(X, Iterator | pa.RecordBatchReader):
-        return iter(X)
-    if isinstance(X, list) and X and is_frame(X[0]):
-        return iter(X)
-    if hasattr(X, "collect_batches"):  # a polars LazyFrame
-        return iter(X.collect_batches())
-    if hasattr(X, "scanner"):  # an Arrow dataset
-        return iter(X.to_batches())
-    return None
+def _with_beside(source: Source, beside: dict[str, Any]) -> Source:
+    if isinstance(source, DaskTable):
+        return source.with_beside({name: v if is_dask(v) else as_dask_array(v) for name, v in beside.items()})
+    return Beside(source, {name: as_column(v.compute(), name) if is_dask(v) else v for name, v in beside.items()})
 
 
-class _Stream(Source, Partition):
-    """An iterator of frames, or of (X, y) or (X, y, sample_weight). It can be read once."""
+def _open_stream(items: Iterator[Any], y: Any, sample_weight: Any) -> Data:
+    """From an iterator of frames, or of (X, y) or (X, y, sample_weight)."""
+    if not all(value is None or _is_names(value) for value in (y, sample_weight)):
+        raise DataError("X is read as a stream of batches, so pass column names, or yield (X, y) for each batch.")
+    given = y, sample_weight
+    opened = (
+        open_data(*item, *given[len(item) - 1 :]) if isinstance(item, tuple) else open_data(item, *given)
+        for item in items
+    )
+    if (first := next(opened, None)) is None:
+        raise DataError("the iterator is empty or used up, so there are no rows.")
 
-    local = in_memory = True
-    rows = None
-    nbytes = PARTITION_BYTES
+    def alike(data: Data) -> Source:
+        if (data.targets, data.weight) != (first.targets, first.weight):
+            raise DataError("the batches of X differ in their target or weights. Give them alike in every batch.")
+        return data.source
 
-    def __init__(self, first: Source, rest: Iterator[Source]) -> None:
-        self.named, self._schema = first.named, first.schema()
-        self._sources: Iterator[Source] | None = chain([first], rest)
-
-    @classmethod
-    def open(cls, items: Iterator[Any], y: Any, sample_weight: Any) -> Data:
-        if not all(value is None or _is_names(value) for value in (y, sample_weight)):
-            raise DataError("X is read as a stream of batches, so pass column names, or yield (X, y) for each batch.")
-        given = y, sample_weight
-        opened = (
-            open_data(*item, *given[len(item) - 1 :]) if isinstance(item, tuple) else open_data(item, *given)
-            for item in items
-        )
-        if (first := next(opened, None)) is None:
-            raise DataError("the iterator is empty or used up, so there are no rows.")
-
-        def alike(data: Data) -> Source:
-            if (data.targets, data.weight) != (first.targets, first.weight):
-                raise DataError("the batches of X differ in their target or weights. Give them alike in every batch.")
-            return data.source
-
-        return first._replace(source=cls(first.source, map(alike, opened)))
-
-    def schema(self) -> Schema:
-        return self._schema
-
-    def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
-        return [self]
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        if self._sources is None:
-            raise DataError("an iterator can be read only once, and this needs several passes. Pass files or a frame.")
-        sources, self._sources, start = self._sources, None, 0
-        for number, source in enumerate(sources):
-            if not source.in_memory:
-                raise DataError(f"batch {number} of X is not in memory. To fit several files, pass a list of paths.")
-            for part in source.partitions(request, lambda function, items, remote: [*map(function, items)]):
-                for batch in part.batches(request):
-                    yield Batch(batch.columns, batch.rows, f"batch {number} of X", start)
-                    start += batch.rows
+    return first._replace(source=Stream(first.source, map(alike, opened)))

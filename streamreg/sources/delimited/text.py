@@ -23,7 +23,7 @@ _SAMPLE_CHARACTERS = 128 << 10
 _MOST_LINE_CHARACTERS = 4 << 20
 
 
-class Sample(NamedTuple):
+class FirstLines(NamedTuple):
     lines: str
     whole: bool
     mixed_breaks: bool
@@ -68,11 +68,11 @@ def _only_member(archive: zipfile.ZipFile, url: str) -> Any:
     return archive.open(names[0])
 
 
-def first_lines(store: Store, file: File, encoding: str) -> Sample:
+def first_lines(store: Store, file: File, encoding: str) -> FirstLines:
     with _text(store, file, encoding, whole=False) as text:
         lines = text.read(_SAMPLE_CHARACTERS)
         lines += "".join(text.readline(_MOST_LINE_CHARACTERS) for _ in range(16))
-        return Sample(lines, not text.read(1), isinstance(text.newlines, tuple))
+        return FirstLines(lines, not text.read(1), isinstance(text.newlines, tuple))
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from streamreg.errors import DataError, require_choice, some
 from streamreg.sources.base import BATCH_BYTES, Partition
 from streamreg.sources.delimited import text
 from streamreg.sources.delimited.cells import NO_NUMBER, CellError, Style, as_labels, converted, not_a_number
+from streamreg.sources.delimited.dialect import Dialect, dialect_of
 from streamreg.sources.delimited.duck import read_cells
-from streamreg.sources.delimited.layout import Layout, layout_of
 from streamreg.sources.delimited.totals import Totals
 from streamreg.sources.delimited.writers import refuse_unfinished
 from streamreg.sources.filetable import FileTable, FileUnit
@@ -78,25 +78,25 @@ def read_csv(
     )
 
 
-class _Unit(FileUnit):
+class _CsvUnit(FileUnit):
     __slots__ = ()
 
-    def layout(self) -> Layout:
+    def dialect(self) -> Dialect:
         options = self.access.options
-        return layout_of(text.first_lines(self.access.store, self.file, options["encoding"]), options, self.url)
+        return dialect_of(text.first_lines(self.access.store, self.file, options["encoding"]), options, self.url)
 
     def survey(self, request: Request, earlier: str | None) -> Survey:
         # An object appears only whole, and a compressed file that is cut short does not decompress.
         if not (self.access.store.remote or text.compression(self.file)):
             refuse_unfinished(self.access.store, self.file)
-        layout, parts = self.layout(), []
-        if layout.has_rows:
+        dialect, parts = self.dialect(), []
+        if dialect.has_rows:
             # Text has no types of its own: a file is read as the table's, and a value that is not is an error.
             needed = self.access.filtered | request.fields
-            styles = {name: _read_as(style, needed.get(name)) for name, style in layout.styles.items()}
-            layout = layout._replace(styles=styles)
-            self.check(layout.schema(), request)
-            parts.append(_Rows(self, layout, self.file.size * (4 if text.compression(self.file) else 1)))
+            styles = {name: _read_as(style, needed.get(name)) for name, style in dialect.styles.items()}
+            dialect = dialect._replace(styles=styles)
+            self.check(dialect.schema(), request)
+            parts.append(_CsvRows(self, dialect, self.file.size * (4 if text.compression(self.file) else 1)))
         selection = "" if self.filter.passes_all else str(self.filter)
         return Survey([*parts], self.file.version, selection, earlier == self.file.version)
 
@@ -108,11 +108,11 @@ def _read_as(style: Style, needed: Field | None) -> Style:
 
 
 @dataclass(repr=False, slots=True)
-class _Rows(Partition):
+class _CsvRows(Partition):
     """A whole file: with line breaks inside quotes, only reading from the start tells where rows begin."""
 
-    unit: _Unit
-    layout: Layout
+    unit: _CsvUnit
+    dialect: Dialect
     nbytes: int
     rows: None = None
 
@@ -121,7 +121,7 @@ class _Rows(Partition):
         return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
-        styles, options = self.layout.styles, self.unit.access.options
+        styles, options = self.dialect.styles, self.unit.access.options
         names = self.unit.wanted(styles, request)
         labels = [name for name in names if name in request.labels and styles[name].kind == "text"]
         first, start, totals = next(iter(styles)), 0, Totals()
@@ -138,22 +138,22 @@ class _Rows(Partition):
             start += len(cells[first])
 
     def _cells(self, names: list[str], first: str, request: Request) -> Iterator[dict[str, pa.Array]]:
-        styles, access = self.layout.styles, self.unit.access
+        styles, access = self.dialect.styles, self.unit.access
         aliases = {name: f"c{place}" for place, name in enumerate(styles)}
         # DuckDB has one list of nulls for all columns, and "NA" in a column of text is Namibia.
         numbers_only = all(styles[name].kind != "text" for name in names)
         plain = {name for name in names if styles[name].plain and numbers_only}
         wanted = list(dict.fromkeys([first, *names]))
         encoding = access.options["encoding"]
-        with text.readable(access.store, self.unit.file, encoding, self.layout.mixed_breaks) as (path, compression):
+        with text.readable(access.store, self.unit.file, encoding, self.dialect.mixed_breaks) as (path, compression):
             batches = read_cells(
                 path,
                 {alias: "DOUBLE" if name in plain else "VARCHAR" for name, alias in aliases.items()},
                 [aliases[name] for name in wanted],
                 max(2048, BATCH_BYTES // 2 // request.row_bytes),
                 compression=compression,
-                delim=self.layout.delimiter,
-                skip=self.layout.skip,
+                delim=self.dialect.delimiter,
+                skip=self.dialect.skip,
                 decimal_separator=next((styles[name].mark for name in plain), "."),
                 nullstr=[*NO_NUMBER, *access.options["nulls"]] if plain else [""],
             )
@@ -167,7 +167,7 @@ class _Rows(Partition):
         if cells.type == pa.float64():
             return cells
         try:
-            return converted(cells, self.layout.styles[name], self.unit.access.options, self.layout.delimiter != ";")
+            return converted(cells, self.dialect.styles[name], self.unit.access.options, self.dialect.delimiter != ";")
         except CellError as error:
             raise self._bad_value(name, f"row {start + error.row + 1:,} below the header", str(error)) from None
 
@@ -178,7 +178,7 @@ class _Rows(Partition):
         line = re.search(r"on Line: (\d+)", message)
         place = f"line {int(line[1]):,}" if line else "a line"
         if found := re.search(r'column "c(\d+)". Could not convert string "(.*)" to', message, re.DOTALL):
-            name, style = list(self.layout.styles.items())[int(found[1])]
+            name, style = list(self.dialect.styles.items())[int(found[1])]
             return self._bad_value(name, place, f"{found[2]!r}, which {not_a_number(style.mark or '.')}")
         if found := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", message):
             cause = (
@@ -199,15 +199,15 @@ class _Rows(Partition):
 class CsvTable(FileTable):
     format = "csv"
     suffixes = tuple(kind + end for kind in (".csv", ".tsv") for end in ("", *text.COMPRESSIONS))
-    unit_type = _Unit
+    unit_type = _CsvUnit
 
     def __init__(
         self, paths: Paths, storage_options: dict[str, Any] | None = None, filters: Any = None, **options: Any
     ) -> None:
         super().__init__(paths, storage_options, filters, **_DEFAULTS | options)
 
-    def file_schema(self, unit: _Unit) -> Schema:
-        return unit.layout().schema()
+    def file_schema(self, unit: _CsvUnit) -> Schema:
+        return unit.dialect().schema()
 
 
 SOURCE = CsvTable

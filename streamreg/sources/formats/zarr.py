@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import sys
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -102,9 +103,14 @@ class ZarrTable(StoredSource):
             return next((key for key, _ in array.keys(0, array.shape[0]) if f"{path}/{key}" not in self._files), None)
         return None
 
-    def only_node(self) -> None:
+    def with_beside(self, arrays: dict[str, ZarrTable]) -> ZarrTable:
+        """The table with single arrays from elsewhere as further columns."""
         if len(self._nodes) > 1:
             raise DataError(f"{self} is several zarr stores, and y is one array. Put each y in a group with its X.")
+        beside = {name: [table.location.urls[0], table.options["absent_chunks"]] for name, table in arrays.items()}
+        joined = ZarrTable(self.location.urls, self.location.store.options, self.options["absent_chunks"], beside)
+        joined.listing = self.listing
+        return joined
 
     def only_array(self) -> ChunkedArray:
         if self.named or len(self._nodes) > 1:
@@ -178,6 +184,10 @@ class ZarrTable(StoredSource):
         listed = {posixpath.dirname(self.location.store.name(self._marker(path))) for path in self._nodes}
         gone = listed.union(self.location.gone(set(stores.values()) - listed))
         return [name for name, store in stores.items() if store in gone]
+
+
+def is_zarr(value: Any) -> bool:
+    return "zarr" in sys.modules and isinstance(value, sys.modules["zarr"].Array | sys.modules["zarr"].Group)
 
 
 def located(node: Any) -> ZarrTable | None:

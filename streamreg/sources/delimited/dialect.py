@@ -13,12 +13,12 @@ from streamreg.batch import Field, Schema
 from streamreg.errors import DataError, some
 from streamreg.sources.delimited.cells import NO_NUMBER, Style, style_of
 from streamreg.sources.delimited.duck import sniff_delimiter
-from streamreg.sources.delimited.text import Sample
+from streamreg.sources.delimited.text import FirstLines
 
 _ROWS_FOR_DIALECT = 100
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     skip: int  # the lines before the first row
     styles: dict[str, Style]  # of every column, in order
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
         return {name: Field(style.kind, auxiliary=name in self.unnamed) for name, style in self.styles.items()}
 
 
-def layout_of(sample: Sample, options: dict[str, Any], url: str) -> Layout:
+def dialect_of(sample: FirstLines, options: dict[str, Any], url: str) -> Dialect:
     lines, whole, mixed_breaks = sample
     if "\0" in lines:
         raise DataError(f"{url} is not {options['encoding']} text: it has NUL bytes. Save it as CSV in UTF-8.")
@@ -42,7 +42,7 @@ def layout_of(sample: Sample, options: dict[str, Any], url: str) -> Layout:
         raise DataError(f"cannot read {url} as CSV: {error}. Look for an unclosed quote, or pass delimiter=.") from None
     rows = rows if whole else rows[:-1]  # it may have been cut inside quotes
     if not any(map(any, rows)):
-        return Layout(delimiter, 0, {}, frozenset(), False, mixed_breaks)
+        return Dialect(delimiter, 0, {}, frozenset(), False, mixed_breaks)
     skip = 0 if options["names"] else _header_row(rows) + 1
     header, body = options["names"] or rows[skip - 1], [row for row in rows[skip:] if any(row)]
     names = _names(header, url, bool(options["names"]))
@@ -55,7 +55,7 @@ def layout_of(sample: Sample, options: dict[str, Any], url: str) -> Layout:
         styles[name] = style_of(pa.array(cells, pa.string()), options["types"].get(name))
     unnamed = frozenset(name for name, cell in zip(names, header, strict=True) if not cell)
     styles = _with_marks(styles, options["decimal"], delimiter)
-    return Layout(delimiter, skip, styles, unnamed, bool(body) or not whole, mixed_breaks)
+    return Dialect(delimiter, skip, styles, unnamed, bool(body) or not whole, mixed_breaks)
 
 
 def _rows(lines: str, delimiter: str) -> list[list[str]]:
