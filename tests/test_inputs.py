@@ -19,7 +19,7 @@ from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec
 
 import streamreg as sr
 from streamreg.sources.formats import parquet
-from tests.support import assert_close, frame_fit, make_frame, record_reads, write_parts
+from tests.support import assert_close, exact_fit, frame_fit, make_frame, record_reads, write_parts
 
 
 def zarr_group(frame, path, rows=3, **options):
@@ -275,3 +275,12 @@ def test_blocks_that_are_views_of_a_wide_row_group(tmp_path, monkeypatch, holes)
     model = sr.LinearRegression(features=["a", "b", "c"], missing="drop").fit(tmp_path, "y", "w")
     assert model.n_samples_dropped_ == holes
     assert_close(model, frame_fit(frame.dropna(), weights=frame.dropna()["w"]))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("features", ["abcde", "edcba", "ace", "abde"])
+def test_columns_of_a_frame_over_one_array(order, features):
+    values = np.asarray(np.random.default_rng(0).normal(size=(300, 6)), order=order)
+    frame = pd.DataFrame(values, columns=[*"abcdey"], copy=False)[::-2]
+    model = sr.LinearRegression(features=[*features]).fit(frame, "y")
+    assert_close(model, exact_fit(frame[[*features]], frame["y"]))

@@ -84,6 +84,21 @@ def test_rows_keep_their_order_however_they_are_cut(tmp_path_factory, small_piec
     assert read_back(path)["id"].tolist() == list(range(edges[-1]))
 
 
+@settings(max_examples=12)
+@given(sizes=st.lists(st.integers(1, 70), min_size=1, max_size=8), late_null=st.booleans())
+def test_files_of_any_length_fill_whole_chunks(tmp_path_factory, small_pieces, monkeypatch, sizes, late_null):
+    monkeypatch.setattr("streamreg.engine.tasks._LEAST_BYTES", 1)
+    folder, edges = tmp_path_factory.mktemp("cut"), np.cumsum([0, *sizes])
+    ids = [*range(edges[-1] - 1), None if late_null else -1]
+    (folder / "in").mkdir()
+    for i, (a, b) in enumerate(pairwise(edges)):
+        pq.write_table(pa.table({"id": pa.array(ids[a:b], pa.int64())}), folder / f"in/{i}.parquet")
+    sr.convert(folder / "in", folder / "out.zarr")
+    found = read_back(folder / "out.zarr")["id"]
+    np.testing.assert_array_equal(found, np.array(ids, float))
+    assert found.dtype == (float if late_null else np.int64)
+
+
 @FORMATS
 def test_arrays_and_chunks_of_zeros(tmp_path, name, small_pieces):
     X = np.random.default_rng(0).normal(size=(100, 3))

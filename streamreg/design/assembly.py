@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache, partial, reduce
+from itertools import groupby, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.lib.stride_tricks import as_strided
 
 from streamreg.batch import Batch, Column, Tiles
 from streamreg.block import Floats, Mask
@@ -14,6 +16,7 @@ from streamreg.design.design import Design
 from streamreg.values import as_numbers, stored_precision
 
 MOST_ROWS = 1 << 16
+_FEW_COPIES = 2  # are cheaper in numpy than handing the columns to Arrow
 
 Assemble: TypeAlias = Callable[[slice], Floats]
 
@@ -88,9 +91,28 @@ def _ones() -> pa.Array:
 
 def _assembler(pieces: list[Column]) -> Assemble:
     """A function from a block's rows to their matrix [1, pieces]."""
-    if pieces and all(isinstance(piece, pa.Array) or piece.ndim == 1 for piece in pieces):
+    runs = _rejoined(pieces)
+    if len(runs) > _FEW_COPIES and all(isinstance(p, pa.Array) or (p.ndim == 1 and p.flags.contiguous) for p in pieces):
         return partial(_from_arrow, pa.RecordBatch.from_arrays(pieces, [""] * len(pieces)))
-    return partial(_from_numpy, pieces)
+    return partial(_from_numpy, runs)
+
+
+def _rejoined(pieces: list[Column]) -> list[Column]:
+    """Neighbours that are evenly spaced columns of one array, as those of a pandas frame are, as one view."""
+    runs: list[Column] = []
+    for owner, alike in groupby(pieces, _owner):
+        columns = list(alike)
+        gaps = {b - a for a, b in pairwise(column.ctypes.data for column in columns)} if owner else ()
+        if len(gaps) == 1:
+            first = columns[0]
+            columns = [as_strided(first, (len(first), len(columns)), (*first.strides, *gaps), writeable=False)]
+        runs += columns
+    return runs
+
+
+def _owner(piece: Column) -> Any:
+    viewing = isinstance(piece, np.ndarray) and piece.ndim == 1 and piece.base is not None
+    return (id(piece.base), piece.dtype, piece.strides) if viewing else None
 
 
 def _from_arrow(table: pa.RecordBatch, rows: slice) -> Floats:
@@ -102,7 +124,7 @@ def _from_arrow(table: pa.RecordBatch, rows: slice) -> Floats:
 
 def _from_numpy(pieces: list[Column], rows: slice) -> Floats:
     parts = [_dense(piece[rows]) for piece in pieces]
-    by_row = any(part.shape[1] >= 16 and part.strides[1] < part.strides[0] for part in parts)
+    by_row = any(part.shape[1] >= 16 and abs(part.strides[1]) < abs(part.strides[0]) for part in parts)
     values = np.empty((rows.stop - rows.start, 1 + sum(p.shape[1] for p in parts)), order="C" if by_row else "F")
     values[:, 0], start = 1, 1
     for part in parts:

@@ -19,6 +19,7 @@ from streamreg.sources.base import Partition, Source
 from streamreg.sources.stored import StoredSource
 
 _MOST_ITEMS_A_TASK = 1000
+_FEW_ITEMS = 8  # take less time here than a message to the workers and back
 _SURVEY_THREADS = 2  # half of the work on a local footer holds the GIL
 
 
@@ -78,8 +79,8 @@ def scan_groups(
 
 
 def map_items(function: Callable[[Any], R], items: Sequence[Any], remote: bool) -> list[R]:
-    """Call a function that reads a little metadata on each item, on the workers if there are any."""
-    if not items or not (client := active_client()):
+    """Call a function that reads a little metadata on each item, on the workers if there are many."""
+    if len(items) <= _FEW_ITEMS or not (client := active_client()):
         return _map_here(function, items, remote)
     size = min(_MOST_ITEMS_A_TASK, -(-len(items) // cluster_threads(client)))
     calls = [partial(_map_here, function, some, remote) for some in _slices(items, size)]

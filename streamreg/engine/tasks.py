@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from streamreg.batch import Batch, Request
 from streamreg.engine.ahead import read_ahead
 from streamreg.engine.blas import one_blas_thread
+from streamreg.engine.heap import reusing_memory
 from streamreg.engine.joining import joined, worth_joining
 from streamreg.engine.pulse import beat
 from streamreg.errors import DataError
@@ -68,7 +69,7 @@ class Work:
         return uuid.uuid4().hex  # stored data can change under the same names
 
     def __call__(self, *inputs: Any) -> Any:
-        with one_blas_thread():
+        with one_blas_thread(), reusing_memory():
             return self._folded(inputs)
 
     def alone(self) -> Any:

@@ -1,6 +1,7 @@
 """A source's columns as they are written: Arrow arrays that mean to a model what the originals did."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,28 @@ from streamreg.batch import Column, Field, Schema, Tiles
 from streamreg.errors import DataError, some
 from streamreg.sources.base import Source
 from streamreg.values import as_arrow
+
+
+class Outline(NamedTuple):
+    """What decides how some rows are stored."""
+
+    schema: pa.Schema
+    with_nulls: frozenset[str]  # among the columns whose type has no value of its own for null
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Outline":
+        pairs = zip(table.column_names, table.columns, strict=True)
+        return cls(table.schema, frozenset(name for name, column in pairs if _has_awkward_nulls(column)))
+
+    def covers(self, other: "Outline") -> bool:
+        return other.schema == self.schema and other.with_nulls <= self.with_nulls
+
+
+def _has_awkward_nulls(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_floating(column.type) or pa.types.is_temporal(column.type):
+        return False
+    lists = pa.types.is_fixed_size_list(column.type)
+    return bool(column.null_count or (lists and any(chunk.flatten().null_count for chunk in column.chunks)))
 
 
 def chosen_fields(source: Source, names: str | Iterable[str]) -> Schema:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from streamreg.batch import Batch, Request
 from streamreg.errors import DataError
 from streamreg.filesystem import File, Store
+from streamreg.output.columns import Outline
 from streamreg.sources.base import Partition
 from streamreg.sources.conventions import AUXILIARY
 
@@ -47,7 +48,7 @@ class ParquetWriter:
         return written
 
     def _write(self, schema: pa.Schema, groups: Iterator[pa.Table]) -> Written:
-        path, rows, with_nulls = f"{self.folder}/{uuid.uuid4().hex}.parquet", 0, set()
+        path, rows, with_nulls = f"{self.folder}/{uuid.uuid4().hex}.parquet", 0, frozenset[str]()
         # Measurements neither repeat nor compress much, and trying takes most of the time.
         floats = {f.name for f in schema if pa.types.is_floating(getattr(f.type, "value_type", f.type))}
         with self.store.create(path) as file:
@@ -62,13 +63,8 @@ class ParquetWriter:
                 for group in groups:
                     writer.write_table(group, _GROUP_ROWS)
                     rows += len(group)
-                    with_nulls |= {name for name in schema.names if _has_nulls(group[name])}
-            return Written(path, file.tell(), rows, schema, frozenset(with_nulls))
-
-
-def _has_nulls(column: pa.ChunkedArray) -> bool:
-    lists = pa.types.is_fixed_size_list(column.type)
-    return bool(column.null_count or (lists and any(chunk.flatten().null_count for chunk in column.chunks)))
+                    with_nulls |= Outline.of(group).with_nulls
+            return Written(path, file.tell(), rows, schema, with_nulls)
 
 
 def _row_groups(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -118,27 +114,22 @@ def _common_field(fields: list[pa.Field]) -> pa.Field:
 
 @dataclass(repr=False)
 class WrittenRows(Partition):
-    """Rows of a file that was just written, cast to `schema`."""
+    """A file that was just written, cast to `schema`."""
 
     store: Store
     file: Written
     schema: pa.Schema
-    first: int
-    rows: int
 
     def __post_init__(self) -> None:
-        self.nbytes = self.file.size * self.rows // self.file.rows
+        self.rows, self.nbytes = self.file.rows, self.file.size
 
     def batches(self, request: Request) -> Iterator[Batch]:
         with self.store.open(File(self.file.path, self.file.size, "", 0)) as handle:
-            file, stop = pq.ParquetFile(handle, pre_buffer=self.store.remote), 0
+            file = pq.ParquetFile(handle, pre_buffer=self.store.remote)
             for index in range(file.num_row_groups):
-                start, stop = stop, stop + file.metadata.row_group(index).num_rows
-                low, high = max(start, self.first), min(stop, self.first + self.rows)
-                if low < high:
-                    table = file.read_row_group(index, use_threads=False).slice(low - start, high - low)
-                    columns = {field.name: _cast(table[field.name], field) for field in self.schema}
-                    yield Batch(columns, high - low, self.file.path, low)
+                table = file.read_row_group(index, use_threads=False)
+                columns = {field.name: _cast(table[field.name], field) for field in self.schema}
+                yield Batch(columns, len(table), self.file.path)
 
 
 def _cast(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:

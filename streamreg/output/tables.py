@@ -1,8 +1,10 @@
 """Writing one row for each row of a source, in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -10,15 +12,18 @@ from streamreg.batch import Batch, Request
 from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.errors import DataError
 from streamreg.filesystem import Path
+from streamreg.output.columns import Outline
 from streamreg.output.destination import Destination
 from streamreg.output.parquet import ParquetWriter, Written, WrittenRows, common_schema
-from streamreg.sources.base import Source
+from streamreg.sources.base import GraphPartition, Partition, Source
 from streamreg.sources.beside import Beside
 from streamreg.sources.lazy import DaskTable
 from streamreg.sources.listing import Location
 from streamreg.sources.stored import StoredSource
 
 _LEAST_FILE_BYTES = 64 << 20
+
+_Staged: TypeAlias = tuple[dict[str, str], int]  # the name that each staged file will have, and the rows
 
 
 def write_table(
@@ -35,25 +40,46 @@ def write_table(
     stored = source_itself if isinstance(source_itself, StoredSource) else None
     inputs = stored.location if stored else _dask_files(source_itself)
     with Destination(path, storage_options, overwrite, inputs, stored.listing if stored else None) as destination:
-        store, as_parquet = destination.store, destination.format == "parquet"
-        writer = ParquetWriter(store, destination.staging, table, auxiliary, compress=as_parquet)
-        files = scan(plan(source, request), request, writer, least_bytes=_LEAST_FILE_BYTES)
-        if not files:
+        as_parquet, partitions = destination.format == "parquet", plan(source, request)
+        writer = ParquetWriter(destination.store, destination.staging, table, auxiliary, compress=as_parquet)
+        files, rows = (_as_parquet if as_parquet else _as_zarr)(partitions, request, writer)
+        if not rows:
             raise DataError(f"{source} has no rows, so nothing was written.")
         if stored:
             _confirm_unchanged(stored)
-        schema = common_schema(files)
-        if as_parquet:
-            files = _of_one_schema(files, schema, writer)
-            digits = max(5, len(str(len(files))))
-            destination.publish({file.path: f"part-{i:0{digits}}.parquet" for i, file in enumerate(files)})
-        else:
-            from streamreg.output.zarr import write_group  # here, as zarr is slow to import
+        destination.publish(files)
+    return rows
 
-            group = f"{destination.staging}/group"
-            write_group(store, group, files, schema, auxiliary)
-            destination.publish({file.path: file.path.removeprefix(f"{group}/") for file in store.walk(group)})
-    return sum(file.rows for file in files)
+
+def _as_parquet(partitions: list[Partition], request: Request, writer: ParquetWriter) -> _Staged:
+    files = scan(partitions, request, writer, least_bytes=_LEAST_FILE_BYTES)
+    files = _of_one_schema(files, common_schema(files), writer) if files else []
+    digits = max(5, len(str(len(files))))
+    return {f.path: f"part-{i:0{digits}}.parquet" for i, f in enumerate(files)}, sum(f.rows for f in files)
+
+
+def _as_zarr(partitions: list[Partition], request: Request, writer: ParquetWriter) -> _Staged:
+    """Directly if the rows are counted and the first of them show every type, and else by way of parquet."""
+    from streamreg.output.zarr import UnforeseenError, write_group  # here, as zarr is slow to import
+
+    def group(name: str, parts: Sequence[Partition], table: Callable[[Batch], pa.Table], outline: Outline) -> _Staged:
+        path = f"{writer.folder}/{name}"
+        write_group(writer.store, path, parts, request, table, outline, list(writer.auxiliary))
+        files = {file.path: file.path.removeprefix(f"{path}/") for file in writer.store.walk(path)}
+        return files, sum(part.rows or 0 for part in parts)
+
+    if partitions and all(part.rows and not isinstance(part, GraphPartition) for part in partitions):
+        with suppress(UnforeseenError):
+            outline = scan(partitions[:1], request, partial(_first_outline, writer.table))
+            return group("direct", partitions, writer.table, outline)
+    if not (staged := scan(partitions, request, writer, least_bytes=_LEAST_FILE_BYTES)):
+        return {}, 0
+    outline = Outline(common_schema(staged), frozenset().union(*(file.with_nulls for file in staged)))
+    return group("staged", [WrittenRows(writer.store, file, outline.schema) for file in staged], _as_table, outline)
+
+
+def _first_outline(table: Callable[[Batch], pa.Table], batches: Iterator[Batch]) -> Outline:
+    return Outline.of(table(next(batches)))
 
 
 def _dask_files(source: Source) -> Location | None:
@@ -83,7 +109,7 @@ def _as_table(batch: Batch) -> pa.Table:
 
 def _of_one_schema(files: list[Written], schema: pa.Schema, writer: ParquetWriter) -> list[Written]:
     """The files, with those rewritten whose types are not the common ones."""
-    groups = [[] if f.schema == schema else [WrittenRows(writer.store, f, schema, 0, f.rows)] for f in files]
+    groups = [[] if f.schema == schema else [WrittenRows(writer.store, f, schema)] for f in files]
     odd = [index for index, group in enumerate(groups) if group]
     rewritten: dict[int, list[Written]] = {}
     scan_groups(

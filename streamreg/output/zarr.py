@@ -1,24 +1,21 @@
-"""Turning staged parquet files into a zarr group.
+"""Writing a zarr group, which needs each array's type and length beforehand, and chunks of one height."""
 
-Zarr needs each array's type and length beforehand, and chunks of one height, which no source promises.
-"""
-
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import zarr
+from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
-from streamreg.batch import Batch, Request, TableColumns
+from streamreg.batch import Batch, Request
 from streamreg.engine.scan import scan
 from streamreg.errors import DataError
 from streamreg.filesystem import Store
-from streamreg.output.parquet import Written, WrittenRows
+from streamreg.output.columns import Outline
+from streamreg.output.stretches import stretches
 from streamreg.sources.base import Partition
 from streamreg.sources.conventions import AUXILIARY, CATEGORY, ORDER
 from streamreg.values import arrow_field, as_arrow, as_numbers, as_ticks
@@ -28,24 +25,30 @@ _NO_TEXT = "<NA>"
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-def write_group(store: Store, path: str, files: Sequence[Written], schema: pa.Schema, auxiliary: list[str]) -> None:
-    starts = [0, *accumulate(file.rows for file in files)]
-    rows, with_nulls = starts[-1], frozenset().union(*(file.with_nulls for file in files))
+class UnforeseenError(Exception):
+    """Some rows do not keep to the outline that the arrays were made for."""
+
+
+def write_group(
+    store: Store,
+    path: str,
+    partitions: Sequence[Partition],
+    request: Request,
+    table: Callable[[Batch], pa.Table],
+    outline: Outline,
+    auxiliary: list[str],
+) -> None:
+    """Write `table` of each batch. The partitions must know their rows."""
+    rows, (schema, with_nulls) = sum(part.rows or 0 for part in partitions), outline
     row_bytes = sum(8 * (arrow_field(field.type).width or 1) for field in schema)
     height = max(1, min(rows, _MOST_ROWS, _BAND_BYTES // row_bytes))
     group = zarr.create_group(
         store.url(path), attributes={ORDER: schema.names, AUXILIARY: auxiliary}, **store.zarr_options()
     )
     arrays = {field.name: _create(group, field, field.name in with_nulls, rows, height) for field in schema}
-    bands = []
-    for start in range(0, rows, height):
-        stop, pieces = min(start + height, rows), []
-        for i in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1)):
-            low, high = max(start, starts[i]), min(stop, starts[i + 1])
-            pieces.append(WrittenRows(store, files[i], schema, low - starts[i], high - low))
-        bands.append(_Band(pieces, start, stop - start, (stop - start) * row_bytes))
-    if scan(bands, Request({}), _ChunkWriter(arrays)) != rows:
-        raise OSError(f"the files staged beside {store.url(path)} changed before they were read. Try again.")
+    writer = _ChunkWriter(store, path, arrays, height, table, outline)
+    if scan(stretches(partitions, height, 2 * height * row_bytes), request, writer) != rows:
+        raise OSError(f"the rows for {store.url(path)} changed before they were read. Try again.")
 
 
 def _create(group: zarr.Group, field: pa.Field, nulls: bool, rows: int, height: int) -> "zarr.Array[Any]":
@@ -73,38 +76,48 @@ def _create(group: zarr.Group, field: pa.Field, nulls: bool, rows: int, height: 
         chunks=(height, *across),
         dtype=dtype,
         compressors=BloscCodec(cname="lz4", shuffle="shuffle"),
+        chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=("row", f"{name}_column")[: 1 + len(across)],
         attributes=attributes,
     )
 
 
 @dataclass(repr=False)
-class _Band(Partition):
-    pieces: list[WrittenRows]
-    start: int
-    rows: int
-    nbytes: int
-
-    def batches(self, request: Request) -> Iterator[Batch]:
-        table = pa.concat_tables(
-            pa.table(dict(batch.columns)) for piece in self.pieces for batch in piece.batches(request)
-        )
-        yield Batch(TableColumns(table), len(table), "", self.start)
-
-
-@dataclass(repr=False)
 class _ChunkWriter:
+    store: Store
+    path: str
     arrays: dict[str, "zarr.Array[Any]"]
+    height: int
+    table: Callable[[Batch], pa.Table]
+    outline: Outline
 
-    def __call__(self, bands: Iterator[Batch]) -> int:
-        rows = 0
-        for band in bands:
-            for name, array in self.arrays.items():
-                # A chunk that is not written looks like a lost one.
-                whole = array.with_config({"write_empty_chunks": True})
-                whole[band.start : band.start + band.rows] = _values(as_arrow(band.columns[name]), name, array.dtype)
-            rows += band.rows
-        return rows
+    def __call__(self, batches: Iterator[Batch]) -> int:
+        held, written, stop = self.outline.schema.empty_table(), 0, 0
+        for batch in batches:
+            table, stop = self.table(batch), batch.start + batch.rows
+            if not self.outline.covers(Outline.of(table)):
+                raise UnforeseenError
+            held = pa.concat_tables([held, table])
+            while len(held) >= self.height:
+                written += self._write(held[: self.height], stop - len(held))
+                held = held[self.height :]
+        return written + (self._write(held, stop - len(held)) if len(held) else 0)
+
+    def _write(self, band: pa.Table, start: int) -> int:
+        """Every chunk is written, as one that is not looks like a lost one."""
+        for name, array in self.arrays.items():
+            values = _values(as_arrow(band[name]), name, array.dtype)
+            if array.dtype.kind not in "fiub":
+                array.with_config({"write_empty_chunks": True})[start : start + len(band)] = values
+                continue
+            # Through zarr's event loop, the same bytes take twice as long.
+            chunk = np.ascontiguousarray(values, array.dtype.newbyteorder("<"))
+            if len(chunk) < self.height:
+                chunk = np.concatenate([chunk, np.zeros((self.height - len(chunk), *chunk.shape[1:]), chunk.dtype)])
+            key = array.metadata.encode_chunk_key((start // self.height, 0)[: array.ndim])
+            with self.store.create(f"{self.path}/{name}/{key}") as file:
+                file.write(Blosc("lz4", shuffle=Blosc.SHUFFLE).encode(chunk))
+        return len(band)
 
 
 def _values(column: pa.Array, name: str, dtype: np.dtype[Any]) -> Any:

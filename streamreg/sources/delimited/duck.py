@@ -14,7 +14,7 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 
 _MOST_THREADS = 8
-_BUFFER_BYTES = 4 << 20
+_BUFFER_BYTES, _MOST_LINE_BYTES = 16 << 20, 4 << 20
 _lock = Lock()
 _lent: dict[str, tuple[Any, int]] = {}
 
@@ -124,7 +124,7 @@ def read_cells(
         "quote": '"',
         "escape": '"',
         "buffer_size": _BUFFER_BYTES,
-        "max_line_size": _BUFFER_BYTES,
+        "max_line_size": _MOST_LINE_BYTES,
         "columns": types,
         **dialect,
     }

@@ -150,7 +150,7 @@ class _CsvRows(Partition):
                 path,
                 {alias: "DOUBLE" if name in plain else "VARCHAR" for name, alias in aliases.items()},
                 [aliases[name] for name in wanted],
-                max(2048, BATCH_BYTES // 2 // request.row_bytes),
+                max(2048, BATCH_BYTES // request.row_bytes),
                 compression=compression,
                 delim=self.dialect.delimiter,
                 skip=self.dialect.skip,
