@@ -37,6 +37,7 @@ class Request:
     nulls_allowed: bool = True
     # Where the features are "all other columns": every name seen, so that an extra one is noticed.
     known: frozenset[str] | None = field(default=None, repr=False)
+    stackable: tuple[str, ...] = field(default=(), repr=False)  # in a block's order; wanted only as float64
     spare_cores: bool = False  # no other task is running, so decoding may take several threads
 
     @cached_property

@@ -17,6 +17,12 @@ Label: TypeAlias = Any  # a str, int, float or bool
 LARGEST, SMALLEST = 1e90, 1e-90
 
 
+def product(left: Floats, right: Floats) -> Floats:
+    """`@` holds the GIL for small results, as scipy's BLAS does for all, and `dot` copies a view with gaps."""
+    result: Floats = np.dot(left, right) if left.flags.forc else left @ right
+    return result
+
+
 class Codes(NamedTuple):
     """A category column: row i has the level `labels[codes[i]]`. Some labels may go unused."""
 

@@ -179,6 +179,7 @@ def test_only_the_needed_columns_are_read(tmp_path):
 
 def test_a_huge_row_group_is_read_in_bounded_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 1000)
+    monkeypatch.setattr(parquet, "_PAGE_ROWS", 1)
     monkeypatch.setattr(parquet, "BATCH_BYTES", 1000)
     frame, reads = make_frame(5000), record_reads(monkeypatch)
     assert_close(sr.LinearRegression().fit(write_parts(frame, tmp_path, 1), "y"), frame_fit(frame))
@@ -254,10 +255,9 @@ def test_paths_from_a_glob_and_names_from_an_index(tmp_path):
 
 
 def test_a_row_group_of_many_long_columns(tmp_path, monkeypatch):
-    for name in ("_MANY_COLUMNS", "_COLUMNS_AT_ONCE_BYTES"):
-        monkeypatch.setattr(parquet, name, 1)
+    monkeypatch.setattr(parquet, "_MANY_COLUMNS", 1)
     monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 10_000)
-    frame = make_frame().astype({"b": int})
+    frame = make_frame().astype({"a": "float32", "b": int})
     frame.loc[5, "c"] = np.nan
     model = sr.LinearRegression(missing="drop").fit(write_parts(frame, tmp_path, 1), "y")
     assert_close(model, frame_fit(frame.dropna()))
@@ -265,8 +265,7 @@ def test_a_row_group_of_many_long_columns(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("holes", [0, 3])
 def test_blocks_that_are_views_of_a_wide_row_group(tmp_path, monkeypatch, holes):
-    for name in ("_MANY_COLUMNS", "_COLUMNS_AT_ONCE_BYTES"):
-        monkeypatch.setattr(parquet, name, 1)
+    monkeypatch.setattr(parquet, "_MANY_COLUMNS", 1)
     monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 4_000_000)
     frame = make_frame(70_000)[["y", "c", "b", "a"]].assign(w=np.arange(70_000) % 3 + 0.5)
     frame["b"] = 1e6 + frame["a"] + frame["b"] / 1024  # shifted, and replaced by its residual

@@ -193,6 +193,7 @@ def test_requests_are_few_and_fetch_only_the_columns_used(s3):
 
 def test_a_huge_row_group_is_streamed(s3, monkeypatch):
     monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 1)
+    monkeypatch.setattr(parquet, "_PAGE_ROWS", 1)
     frame = make_frame(200_000)
     s3.put("data/0.parquet", frame)
     assert_close(sr.LinearRegression().fit(s3.read("parquet"), "y"), lstsq(frame))

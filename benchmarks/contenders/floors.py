@@ -1,8 +1,10 @@
 """Decoding into a ready buffer plus BLAS, on two threads: no checks, no centring, no solve."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ THREADS = 2
 
 
 def of(job: Job, predicting: bool = False) -> Contender:
-    """The floor row for a parquet folder or an unsharded zarr group. A prediction multiplies by one vector."""
+    """The floor row for a parquet folder or a zarr group. A prediction multiplies by one vector."""
     return Contender("floor", partial(_zarr, job) if job.is_zarr else partial(_parquet, job, predicting), "floor")
 
 
@@ -60,18 +62,55 @@ def _zarr(job: Job, clock: Clock) -> None:
     from numcodecs import Zstd
 
     x = zarr.open_array(job.path / "X")
-    (down, across), (height, width) = x.cdata_shape, x.chunks
+    (height, width), in_shard = x.chunks, (x.shards or x.chunks)[0] // x.chunks[0]
+    down, across = -(-x.shape[0] // height), x.shape[1] // width
     buffers = np.ones((THREADS, across, height, width))
+
+    def stored(name: str, row: int, rest: str = "") -> bytes:
+        with (job.path / f"{name}/c/{row // in_shard}{rest}").open("rb") as file:
+            if not x.shards:
+                return file.read()
+            file.seek(16 * (row % in_shard - in_shard) - 4, os.SEEK_END)  # the index, and its checksum
+            offset, size = np.frombuffer(file.read(16), "<u8")
+            file.seek(offset)
+            return file.read(size)
 
     def work(thread: int) -> None:
         chunks, y = buffers[thread], np.empty(height)
         for row in range(thread, down, THREADS):
             for column, chunk in enumerate(chunks):
-                Zstd().decode((job.path / f"X/c/{row}/{column}").read_bytes(), chunk)
-            Zstd().decode((job.path / f"y/c/{row}").read_bytes(), y)
+                Zstd().decode(stored("X", row, f"/{column}"), chunk)
+            Zstd().decode(stored("y", row), y)
             rows = min(height, x.shape[0] - row * height)
             block = np.hstack(list(chunks[:, :rows])) if across > 1 else chunks[0, :rows]
             np.dot(block.T, block)
             np.dot(y[:rows], block)
 
     time_on_threads(work, clock)
+
+
+def of_csv(path: Path, columns: int, writing: bool = False) -> Contender:
+    """DuckDB parsing the text on all cores, and then BLAS or Arrow's parquet writer."""
+    return Contender("floor", partial(_csv, path, columns, writing), "floor")
+
+
+def _csv(path: Path, columns: int, writing: bool, clock: Clock) -> None:
+    import duckdb
+    import pyarrow.parquet as pq
+    from threadpoolctl import threadpool_limits
+
+    types = {f"c{place}": "DOUBLE" for place in range(columns)}
+    query = f"FROM read_csv(?, auto_detect = false, header = false, skip = 1, columns = {types})"
+
+    def run() -> None:
+        batches = duckdb.execute(query, [str(path)]).to_arrow_reader(1 << 16)
+        with pq.ParquetWriter(clock.scratch / "out.parquet", batches.schema, use_dictionary=False) as writer:
+            for batch in batches:
+                if writing:
+                    writer.write_batch(batch)
+                else:
+                    block = batch.to_tensor(row_major=False).to_numpy()
+                    np.dot(block.T, block)
+
+    with threadpool_limits(1):
+        clock.time(run)

@@ -43,7 +43,7 @@ def _zarr(data: Data, chunk_columns: int | None = None, shard_chunks: int = 1) -
     job = Job(table, table.zarr(data, chunk_columns, shard_chunks))
     contenders = [
         ours.on_threads(partial(ours.fit, job)),
-        *([floors.of(job)] if shard_chunks == 1 else []),
+        floors.of(job),
         scikit.with_ridge("tensorstore", job),
         scikit.with_ridge("zarr", job, slow=True),
     ]
@@ -52,10 +52,9 @@ def _zarr(data: Data, chunk_columns: int | None = None, shard_chunks: int = 1) -
 
 def _in_memory(form: in_memory.Form, data: Data) -> Case:
     table = PLAIN.scaled(data)
-    floor = Contender("floor", partial(in_memory.floor, table), "floor")
     contenders = [
         ours.on_threads(partial(in_memory.streamreg, form, table)),
-        *([floor] if form is in_memory.row_major else []),
+        Contender("floor", partial(in_memory.floor, table), "floor"),
         Contender("Ridge", partial(in_memory.scikit_learn, scikit.ridge, form, table)),
     ]
     return Case(contenders, distance_from(table.reference(data)))
@@ -85,7 +84,7 @@ CASES: dict[str, Callable[[Data], Case]] = {
     "gzip": partial(_parquet, PLAIN, compression="gzip"),
     "lz4": partial(_parquet, PLAIN, compression="lz4"),
     "one file, 4M × 12": partial(_parquet, Gaussian(4_000_000, 12), files=1),
-    "4,000 files of 250 rows": partial(_parquet, PLAIN, files=4000),
+    "4,000 files": partial(_parquet, PLAIN, files=4000),
     "5 of 500 columns": partial(_parquet, Gaussian(120_000, 500, used=5)),
     "duplicated columns": partial(_parquet, replace(PLAIN, kind="duplicated")),
     "nearly collinear columns": partial(_parquet, replace(PLAIN, kind="collinear")),

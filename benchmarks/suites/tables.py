@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import ours, scikit
+from benchmarks.contenders import floors, ours, scikit
 from benchmarks.contenders.job import Job
 from benchmarks.datasets import Gaussian
 from benchmarks.harness import Case, Clock, Contender, Data, Floats, distance_from
@@ -47,7 +47,8 @@ def _fit_csv(data: Data) -> Case:
     table = TABLE.scaled(data)
     job = Job(table, _csv(table, data))
     contenders = [
-        ours.on_threads(partial(ours.fit, job), versus=None),
+        ours.on_threads(partial(ours.fit, job)),
+        floors.of_csv(job.path, len(job.columns)),
         Contender("polars + Ridge", partial(scikit.fit, _polars, scikit.ridge, job)),
         Contender("pandas + Ridge", partial(scikit.fit, _pandas, scikit.ridge, job), slow=True),
     ]
@@ -62,21 +63,15 @@ def _converter(library: str) -> Callable[[str, str], object]:
     if library == "polars":
         import polars as pl
 
-        return lambda source, out: (pl.scan_csv if source.endswith("csv") else pl.scan_parquet)(source).sink_parquet(
-            out, compression="snappy"
-        )
-    if library == "DuckDB":
-        import duckdb
+        return lambda source, out: pl.scan_csv(source).sink_parquet(out, compression="snappy")
+    import duckdb
 
-        return lambda source, out: duckdb.sql(f"FROM '{source}'").write_parquet(out)
-    import dask.dataframe as dd
-
-    return lambda source, out: dd.read_parquet(source).to_dask_array(lengths=True).rechunk({0: 1 << 17}).to_zarr(out)
+    return lambda source, out: duckdb.sql(f"FROM '{source}'").write_parquet(out)
 
 
-def _convert(library: str, source: Path, suffix: str, clock: Clock) -> Floats:
+def _convert(library: str, source: Path, clock: Clock) -> Floats:
     """Its answer is the fit of what it wrote."""
-    convert, out = _converter(library), clock.scratch / "out" / f"table.{suffix}"
+    convert, out = _converter(library), clock.scratch / "out" / "table.parquet"
 
     def clear() -> None:
         shutil.rmtree(out.parent, ignore_errors=True)
@@ -85,20 +80,16 @@ def _convert(library: str, source: Path, suffix: str, clock: Clock) -> Floats:
     clock.time(lambda: convert(str(source), str(out)), before=clear)
     from streamreg import LinearRegression
 
-    if library == "dask":
-        import zarr
-
-        values = zarr.open_array(out)[:]
-        return coefficients(LinearRegression().fit(values[:, :-1], values[:, -1]))
     return coefficients(LinearRegression().fit(out, "y"))
 
 
-def _conversion(start: str, end: str, peers: list[str], data: Data) -> Case:
+def _conversion(data: Data) -> Case:
     table = TABLE.scaled(data)
-    source = _csv(table, data) if start == "csv" else table.parquet(data)
+    source = _csv(table, data)
     contenders = [
-        Contender(library, partial(_convert, library, source, end), "streamreg" if library == "streamreg" else "peer")
-        for library in ("streamreg", *peers)
+        ours.on_threads(partial(_convert, "streamreg", source)),
+        floors.of_csv(source, table.columns + 1, writing=True),
+        *(Contender(library, partial(_convert, library, source)) for library in ("polars", "DuckDB")),
     ]
     return Case(contenders, distance_from(table.reference(data)), [source])
 
@@ -131,8 +122,7 @@ def _latency(stored: Callable[[Gaussian, Data], Path], data: Data) -> Case:
 
 CASES = {
     "fit CSV, 2M × 32": _fit_csv,
-    "convert CSV to parquet, 2M × 32": partial(_conversion, "csv", "parquet", ["polars", "DuckDB"]),
-    "convert parquet to zarr, 2M × 32": partial(_conversion, "parquet", "zarr", ["dask"]),
+    "convert CSV to parquet, 2M × 32": _conversion,
     "S3, 16 parquet files, 2M × 32": partial(_latency, Gaussian.parquet),
     "S3, 500 parquet files, 2M × 32": partial(_latency, partial(Gaussian.parquet, files=500)),
     "S3, zarr, 2M × 32": partial(_latency, Gaussian.zarr),

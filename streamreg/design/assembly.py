@@ -25,8 +25,8 @@ def assembler(design: Design, batch: Batch) -> tuple[Assemble, Mask | None]:
     """A function from rows to their matrix, with NaN for null; and rows that are already known to be dropped."""
     if design.computes:  # a batch is bounded by what is stored, so computed columns are made a block at a time
         return partial(_computed, design, batch), None
-    if batch.stack and design.plain_columns and batch.stack.names[: design.width - 1] == design.plain_columns:
-        return batch.stack.values[:, : design.width].__getitem__, None
+    if batch.stack and batch.stack.names == design.plain_columns:
+        return batch.stack.values.__getitem__, None
     pieces = _pieces(design, batch)
     holed = [i for i, piece in enumerate(pieces) if isinstance(piece, pa.Array) and piece.null_count]
     if not holed or design.missing != "drop":
@@ -126,10 +126,11 @@ def _from_numpy(pieces: list[Column], rows: slice) -> Floats:
     parts = [_dense(piece[rows]) for piece in pieces]
     by_row = any(part.shape[1] >= 16 and abs(part.strides[1]) < abs(part.strides[0]) for part in parts)
     values = np.empty((rows.stop - rows.start, 1 + sum(p.shape[1] for p in parts)), order="C" if by_row else "F")
-    values[:, 0], start = 1, 1
+    start = 1
     for part in parts:
         values[:, start : start + part.shape[1]] = part
         start += part.shape[1]
+    values[:, 0] = 1
     return values
 
 

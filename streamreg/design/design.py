@@ -121,9 +121,10 @@ class Design:
         variables = (*self.feature_variables(), *self.targets)
         numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)
-        names = (*self.plain_columns, *self.schema)  # in a block's order, which lets a source stack them
-        fields = {name: self.schema[name] for name in names if name in needed or not variables}
-        return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop")
+        fields = {name: field for name, field in self.schema.items() if name in needed or not variables}
+        labelled = {name for v in self.categories.values() for name in v.inputs} | {extras[2]}
+        stackable = self.plain_columns if labelled.isdisjoint(self.plain_columns) else ()
+        return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop", stackable=stackable)
 
     def check_size(self) -> None:
         """Refuse interactions so large that merely listing their columns would take long."""

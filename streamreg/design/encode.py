@@ -19,7 +19,8 @@ from streamreg.sparse import as_float_rows, row_range
 def block_rows(design: Design) -> int:
     """Enough rows to hide the cost of a block's calls, few enough to stay in cache."""
     values = 1 << 19 if design.categories else 1 << 18
-    least = 2048 if 128 < design.width < 512 else 4096  # such row groups leave the least memory to spare
+    # Each block's d² sums must be small beside it. Row groups of a few hundred columns leave little memory to spare.
+    least = 2048 if 128 < design.width < 512 else max(4096, min(8192, 2 * design.width))
     return min(MOST_ROWS, max(least, values // design.width))
 
 
@@ -48,7 +49,7 @@ def unscreened(
     incomplete = incomplete_rows(design, batch, categories | groups, weights, times, matrix)
     if nulls is not None:
         incomplete = nulls if incomplete is None else incomplete | nulls
-    count = -(-batch.rows // min(MOST_ROWS, most_rows or block_rows(design)))
+    count = -(-batch.rows // min(MOST_ROWS, most_rows or block_rows(design) * (4 if batch.stack else 1)))
     cuts = [slice(batch.rows * i // count, batch.rows * (i + 1) // count) for i in range(count)]
 
     def missing_in(column: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamreg.batch import Batch
-from streamreg.block import LARGEST, SMALLEST, Codes, Floats, Mask
+from streamreg.block import LARGEST, SMALLEST, Codes, Floats, Mask, product
 from streamreg.design.assembly import MOST_ROWS
 from streamreg.design.design import Design
 from streamreg.design.variables import shown_name
@@ -22,7 +22,7 @@ def _probe() -> Floats:
 def _odd_columns(values: Floats) -> list[int]:
     """Columns that may hold NaN, infinities, or numbers too large or too small. One BLAS call finds them."""
     with np.errstate(all="ignore"):
-        sizes = np.abs(np.dot(_probe()[: len(values)], values))  # uneven, so that huge values do not cancel
+        sizes = np.abs(product(values.T, _probe()[: len(values)]))  # uneven, so that huge values do not cancel
     if sizes.max() < LARGEST and sizes.min() > SMALLEST:
         return []
     odd: list[int] = np.flatnonzero(~(sizes < LARGEST) | ((sizes > 0) & (sizes <= SMALLEST))).tolist()

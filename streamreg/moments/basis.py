@@ -5,15 +5,14 @@ columns nearly cancel. A basis removes those directions first: it shifts columns
 replaces each nearly dependent column by its residual on the others. The change is undone in double-double.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lapack
 
-from streamreg.block import Floats, Ints
+from streamreg.block import Floats, Ints, product
 from streamreg.moments.doubled import Doubled, exact_product, leading_bits, power_of_two_above, unshifted
 
 _LARGE_MEAN = 4.0  # in standard deviations
@@ -29,9 +28,7 @@ _NARROW = 32
 def weighted_gram(values: Floats, weights: Floats | None) -> Floats:
     if weights is not None:
         values = values * np.sqrt(weights)[:, None]
-    # `dot` copies a view with gaps, and @ holds the GIL on narrow data, as scipy's syrk does on all.
-    gram: Floats = np.dot(values.T, values) if values.flags.forc else values.T @ values
-    return gram
+    return product(values.T, values)
 
 
 def large_means(values: Floats, weights: Floats | None) -> Floats:
@@ -112,28 +109,26 @@ class Basis:
         fits[0] = means[1 + suspects] - means @ fits
         basis = cls(shift, 1 + suspects, fits, np.flatnonzero(delicate), np.sqrt(gram.diagonal() / gram[0, 0]), targets)
         if len(suspects):
-            with _restoring(shifted, basis.suspects):
-                residuals = shifted.T[basis.suspects] = basis._residuals(shifted)
-                gram[basis.suspects] = (residuals if weights is None else residuals * weights) @ shifted
+            residuals = basis._residuals(shifted)
+            gram[basis.suspects] = (residuals if weights is None else residuals * weights) @ shifted
             gram[:, basis.suspects] = gram[basis.suspects].T
-            among = np.ix_(basis.suspects, basis.suspects)
-            gram[among] = (gram[among] + gram[among].T) / 2  # each pair was rounded in two orders
+            gram[np.ix_(basis.suspects, basis.suspects)] = weighted_gram(residuals.T, weights)
         return (basis, gram) if not is_feature.any() or basis.suits(gram) else None
 
-    def gram(self, values: Floats, weights: Floats | None) -> Floats:
-        """The float64 sums of these rows in this basis."""
-        shifted, changed = self._shifted, self._changed
-        if len(shifted) * (4 if values.strides[0] < values.strides[1] else 16) > len(self.shift):
-            values, shifted, changed = values - self.shift, shifted[:0], changed[:0]
-        elif not len(changed):
-            return weighted_gram(values, weights)
-        # A few columns are changed in place for a while, which spares a copy of all the others.
-        with _restoring(values, changed):
-            if len(shifted):
-                values.T[shifted] -= self.shift[shifted, None]
-            if len(self.suspects):
-                values.T[self.suspects] = self._residuals(values)
-            return weighted_gram(values, weights)
+    def gram(self, values: Floats, weights: Floats | None) -> tuple[Floats, Callable[[], None]]:
+        """The float64 sums of these rows in this basis, and a function that puts `values` back as they were.
+
+        A few columns are changed in place, which spares a copy of all the others.
+        """
+        changed = self._changed
+        if len(self._shifted) * (4 if values.strides[0] < values.strides[1] else 16) > len(self.shift):
+            values, changed = values - self.shift, changed[:0]
+        originals = values.T[changed]
+        if len(changed) and len(self._shifted):
+            values.T[changed] = originals - self.shift[changed, None]
+        if len(self.suspects):
+            values.T[self.suspects] = self._residuals(values)
+        return weighted_gram(values, weights), partial(values.T.__setitem__, changed, originals)
 
     @cached_property
     def _shifted(self) -> Ints:
@@ -191,10 +186,3 @@ class Basis:
             rows[:, suspects] = rows[:, suspects] + exact_product(rows, fits, 1 / sizes)
             sums[suspects] = sums.T[suspects] = rows
         return unshifted(sums, self.shift, self.shift)
-
-
-@contextmanager
-def _restoring(values: Floats, columns: Ints) -> Iterator[None]:
-    originals = values.T[columns]
-    yield
-    values.T[columns] = originals

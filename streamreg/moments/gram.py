@@ -7,7 +7,7 @@ from streamreg.moments.basis import Basis
 from streamreg.moments.doubled import Doubled, exact_gram, exact_product, power_of_two_above, unshifted
 
 _SMALL = 1 << 15  # values; below this, exact products cost less than choosing a basis
-_LEAST_ROWS = 256  # fewer wait for more
+_LEAST_ROWS = 256  # fewer wait for more, as do fewer than the columns: each product has d² values to add
 _BLOCKS_IN_FLOAT = 32  # blocks added in float64 before their sum moves to double-double
 _GROWTH = 8  # of any column's sum of squares, after which the conditioning is checked again
 _CAREFUL_BLOCKS = 8  # blocks on the careful path before a basis is tried again
@@ -24,6 +24,7 @@ class GramAccumulator:
         self._targets = targets
         self._width = width
         self._enough_rows = max(width + width // 4 + 64, _SMALL // width)
+        self._least_rows = max(_LEAST_ROWS, width)
         self._waiting: list[tuple[Floats, Floats | None]] = []
         self._waiting_rows = 0
         self._careful_blocks = 0
@@ -34,12 +35,12 @@ class GramAccumulator:
         """Count these rows. The arrays are kept or written to, so they must be the caller's own."""
         self._waiting.append((values, weights))
         self._waiting_rows += len(values)
-        if self._waiting_rows >= (_LEAST_ROWS if self._run else self._enough_rows):
+        if self._waiting_rows >= (self._least_rows if self._run else self._enough_rows):
             self._add_waiting()
 
     def add_to_run(self, values: Floats, weights: Floats | None) -> bool:
         """Count these rows now, if a run is under way and takes them. It takes none whose sums are not finite."""
-        return self._run is not None and len(values) >= _LEAST_ROWS and self._run.add(values, weights)
+        return self._run is not None and len(values) >= self._least_rows and self._run.add(values, weights)
 
     def total(self) -> Doubled:
         while self._waiting:
@@ -87,16 +88,15 @@ class _Run:
         self._check_above = _GROWTH * basis.squares(first)
 
     def add(self, values: Floats, weights: Floats | None) -> bool:
-        """Count the rows, unless the basis does not suit the total with them."""
+        """Count the rows and spoil `values`, unless the basis does not suit the total with them."""
         with np.errstate(all="ignore"):
-            gram = self._basis.gram(values, weights)
+            gram, restore = self._basis.gram(values, weights)
         squares = self._squares + gram.diagonal()
         # More rows never weaken a direction, so the conditioning worsens no faster than the diagonal grows.
         if not (squares <= self._check_above).all():
-            if not squares.max() < LARGEST**2:
-                return False
             total = gram + self._recent + (self._settled.hi if self._settled else 0)
-            if not self._basis.suits(total):
+            if not (squares.max() < LARGEST**2 and self._basis.suits(total)):
+                restore()
                 return False
             self._check_above = _GROWTH * self._basis.squares(total)
         self._squares = squares

@@ -142,7 +142,8 @@ class Rereading:
             if field.width is not None or field.kind == "other":
                 raise DataError(f"column {name!r} of {data.source} cannot name clusters: it needs one label in a row.")
         labels = request.labels | (extra.keys() - request.fields.keys())
-        return replace(request, fields=extra | request.fields, labels=labels)
+        stackable = request.stackable if extra.keys().isdisjoint(request.stackable) else ()
+        return replace(request, fields=extra | request.fields, labels=labels, stackable=stackable)
 
     def _reader(self, design: Design) -> ResidualReader:
         whole, own = self.moments.design.column_keys(), self.predictor.coding.design.column_keys()

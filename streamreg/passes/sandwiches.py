@@ -65,7 +65,8 @@ def _sum_meat(
                 left = 1 - own_weight * leverages(coding, inverse, block)
                 squares /= np.where(left > _FITTED_EXACTLY, left, np.inf)[:, None] ** power
             for meat, weights in zip(meats, squares.T, strict=True):
-                meat.add(replace(block, weights=weights))
+                values = block.values if meat is meats[-1] else block.values.copy("K")  # it is written to
+                meat.add(replace(block, values=values, weights=weights))
     return scores, *(meat.total() for meat in meats)
 
 

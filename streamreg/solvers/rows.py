@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse as sp
 
-from streamreg.block import Floats, Ints
+from streamreg.block import Floats, Ints, product
 
 # Subtracting a mean after multiplying loses as many digits as the mean is larger than the spread.
 _FAR_FROM_ZERO = 100.0
@@ -65,22 +65,22 @@ class Rows:
 
     def times(self, coef: Floats) -> Floats:
         """X·coef, for `coef` as features × any."""
-        product = _multiply(self.dense, coef[: self.split])
+        result = product(self.dense, coef[: self.split])
         if self.sparse is not None:
-            product += self.sparse @ coef[self.split :]
+            result += self.sparse @ coef[self.split :]
         if self.offset is not None:
-            product -= self.offset @ coef
-        return product
+            result -= self.offset @ coef
+        return result
 
     def correlate(self, columns: Floats) -> Floats:
         """XᵀS·columns, where S holds the weights."""
         columns = self.weighted(columns)
-        product = _multiply(self.dense.T, columns)
+        result = product(self.dense.T, columns)
         if self.sparse is not None:
-            product = np.vstack([product, self.sparse.T @ columns])
+            result = np.vstack([result, self.sparse.T @ columns])
         if self.offset is not None:
-            product -= np.outer(self.offset, columns.sum(axis=0))
-        return product
+            result -= np.outer(self.offset, columns.sum(axis=0))
+        return result
 
     def about(self, mean: Floats, target_mean: Floats) -> "Rows":
         """The rows with the given means taken off."""
@@ -144,9 +144,3 @@ def visiting_order(rows: int, rng: np.random.Generator | None, run: int = 1) -> 
         return rng.permutation(rows)
     order = (run * rng.permutation(-(-rows // run))[:, None] + np.arange(run)).ravel()
     return order[order < rows]
-
-
-def _multiply(matrix: Floats, columns: Floats) -> Floats:
-    # `@` holds the GIL for small results, and `dot` copies a matrix that is not contiguous.
-    product: Floats = np.dot(matrix, columns) if matrix.flags.forc else matrix @ columns
-    return product

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from streamreg.batch import Schema
@@ -13,6 +14,7 @@ from streamreg.filesystem import File, Store
 from streamreg.sources.conventions import AUXILIARY
 from streamreg.values import arrow_field
 
+_EIGHT_BYTE = (pa.float64().id, pa.int64().id)
 _WORTH_KEEPING, _MOST_BYTES = 32 << 10, 4 << 20  # as stored; parsed, a footer takes about ten times as much
 
 
@@ -20,6 +22,7 @@ class Columns(NamedTuple):
     schema: Schema
     leaves: dict[str, list[int]]  # parquet's own numbers for the parts of each column
     flat: dict[str, int]  # the same for columns that are not nested
+    eight_byte: frozenset[str]  # the columns of float64 or int64
 
 
 class Footers:
@@ -78,8 +81,8 @@ def _reader(handle: Any, metadata: pq.FileMetaData | None, **options: Any) -> pq
 
 def _columns(reader: pq.ParquetReader, url: str) -> Columns:
     arrow = reader.schema_arrow
-    names = arrow.names
-    schema = dict(zip(names, map(arrow_field, arrow.types), strict=True))
+    names, kinds = arrow.names, arrow.types
+    schema = dict(zip(names, map(arrow_field, kinds), strict=True))
     if len(schema) < len(names):
         repeated = {name for name in schema if names.count(name) > 1}
         raise DataError(f"{url} has several columns called {some(repeated)}. Rename them.")
@@ -93,7 +96,8 @@ def _columns(reader: pq.ParquetReader, url: str) -> Columns:
     paths = reader.column_paths
     for leaf, path in enumerate(paths):
         leaves.setdefault(path[0], []).append(leaf)
-    return Columns(schema, leaves, {path[0]: leaf for leaf, path in enumerate(paths) if len(path) == 1})
+    flat = {path[0]: leaf for leaf, path in enumerate(paths) if len(path) == 1}
+    return Columns(schema, leaves, flat, frozenset(n for n, k in zip(names, kinds, strict=True) if k.id in _EIGHT_BYTE))
 
 
 def byte_ranges(metadata: pq.FileMetaData, groups: range, leaves: Sequence[int]) -> list[tuple[int, int]]:

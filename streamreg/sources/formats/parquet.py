@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -10,23 +10,23 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from streamreg.batch import LABEL_KINDS, Batch, Request, Schema, Stack, TableColumns
+from streamreg.batch import LABEL_KINDS, Batch, Request, Schema, Stack
 from streamreg.errors import DataError, missing_values
 from streamreg.filesystem import File
 from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES, Partition
 from streamreg.sources.filetable import FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
 from streamreg.sources.footers import Columns, Footers, byte_ranges
+from streamreg.sources.groups import GroupReader
 from streamreg.sources.listing import Paths
-from streamreg.sources.spare import reusable
 from streamreg.sources.stored import Survey, Unit
 from streamreg.values import unwrapped_int96
 
 # Up to this size a row group is decoded whole, a few columns at a time, which stays in cache and is
 # nearly twice as fast as decoding all columns in step.
 _WHOLE_GROUP_BYTES = 144 << 20
+_PAGE_ROWS = 1 << 15  # Arrow holds a page of each column, so it saves nothing to stream fewer
 _MANY_COLUMNS = 100
-_COLUMNS_AT_ONCE_BYTES = 512 << 10
 _BUFFER_BYTES, _SMALL_FILE_BYTES = 4 << 10, 1 << 20  # a page that is larger than the buffer is not copied through it
 _MANY_FILES = 256
 
@@ -151,47 +151,36 @@ class _Groups(Partition):
             yield from self.read(*opened, request)
 
     def read(self, reader: pq.ParquetReader, columns: Columns, handle: Any, request: Request) -> Iterator[Batch]:
-        streaming, groups, start = self.nbytes > _WHOLE_GROUP_BYTES, range(self.first, self.stop), self.start
-        by_column = [columns.leaves[name] for name in self.unit.wanted(columns.leaves, request)]
+        groups, start = range(self.first, self.stop), self.start
+        leaves = {name: columns.leaves[name] for name in self.unit.wanted(columns.leaves, request)}
         expected = sum(reader.metadata.row_group(i).num_rows for i in groups if i < reader.num_row_groups)
+        streaming = self.nbytes > _WHOLE_GROUP_BYTES and expected > _PAGE_ROWS
         if self.remote:
-            ranges = byte_ranges(reader.metadata, groups, [*chain(*by_column)])
-            handle.will_stream(ranges, len(by_column)) if streaming else handle.will_read(ranges)
+            ranges = byte_ranges(reader.metadata, groups, [*chain(*leaves.values())])
+            handle.will_stream(ranges, len(leaves)) if streaming else handle.will_read(ranges)
         if streaming:
             size = max(1024, 2 * BATCH_BYTES // request.row_bytes)
-            for piece in reader.iter_batches(size, groups, [*chain(*by_column)], use_threads=False):
+            for piece in reader.iter_batches(size, groups, [*chain(*leaves.values())], use_threads=False):
                 yield self.unit.batch(pa.Table.from_batches([piece]), len(piece), start, request)
                 start += len(piece)
         else:
-            yield self._decode(reader, by_column, expected, request)
+            yield self._decode(GroupReader(reader, groups, expected), columns, leaves, request)
             start += expected
         if start - self.start != (expected if self.rows is None else self.rows):
             raise OSError(f"{start - self.start:,} rows were read, which is not what its footer said")
 
-    def _decode(self, reader: pq.ParquetReader, by_column: list[list[int]], rows: int, request: Request) -> Batch:
-        def decoded(some: list[list[int]], threads: bool = False) -> pa.Table:
-            table = reader.read_row_groups(range(self.first, self.stop), [*chain(*some)], use_threads=threads)
-            if some and len(table) != rows:
-                raise OSError("its columns differ in length")
-            return table
-
-        step, threads = max(1, _COLUMNS_AT_ONCE_BYTES // (8 * rows + 1)), request.spare_cores and not self.remote
+    def _decode(self, reader: GroupReader, columns: Columns, leaves: dict[str, list[int]], request: Request) -> Batch:
+        stacked = [name for name in request.stackable if name in columns.eight_byte]
+        threads = request.spare_cores and not self.remote
         # Arrow's pool wastes half as much again on hundreds of long columns, so those move to one allocation.
-        crowded = step == 1 and len(by_column) >= _MANY_COLUMNS and self.nbytes > _WHOLE_GROUP_BYTES // 2
-        if step >= len(by_column) or (threads and not crowded):
-            return self.unit.batch(decoded(by_column, threads), rows, self.start, request)
-        stack = reusable(1 + len(by_column), rows) if crowded else None
-        columns: dict[str, Any] = {}
-        for i in range(0, len(by_column), step):
-            columns |= TableColumns(table := decoded(by_column[i : i + step]))
-            if stack is not None and table.schema.types == [pa.float64()] and not table[0].null_count:
-                stack[1 + i] = table[0].to_numpy()
-                columns[table.column_names[0]] = pa.array(stack[1 + i])
-        batch = self.unit.batch(pa.table(columns), rows, self.start, request)
-        if stack is not None and self.unit.filter.passes_all and all(isinstance(c, pa.Array) for c in columns.values()):
-            stack[0] = 1
-            batch.stack = Stack(tuple(columns), stack.T)
-        return batch
+        if len(stacked) < _MANY_COLUMNS or self.nbytes <= _WHOLE_GROUP_BYTES // 2 or not self.unit.filter.passes_all:
+            return self.unit.batch(reader.table([*leaves.values()], threads), reader.rows, self.start, request)
+        values = reader.stack([leaves[name] for name in stacked])
+        views = dict(zip(stacked, values.T[1:], strict=True))
+        others = reader.table([some for name, some in leaves.items() if name not in views], threads)
+        rest = replace(request, fields={name: field for name, field in request.fields.items() if name not in views})
+        batch = self.unit.batch(others, reader.rows, self.start, rest)
+        return replace(batch, columns=views | dict(batch.columns), stack=Stack(tuple(stacked), values))
 
 
 @dataclass(repr=False, slots=True)
