@@ -76,7 +76,7 @@ def test_a_hundred_thousand_files_make_few_tasks_in_small_messages(client, tmp_p
     from dataclasses import replace
 
     from streamreg.engine.scan import plan, scan
-    from streamreg.passes.planning import plan_design
+    from streamreg.passes.designing import plan_design
     from streamreg.sources.resolve import open_data
 
     write_parts(make_frame(10), tmp_path, 1)

@@ -72,6 +72,9 @@ def test_score_and_errors(run):
     run("fit data -t y,c -o two")
     assert list(run("errors two --json")["c"]) == ["Intercept", "a", "b"]
     assert "c: Intercept" in run("errors two")
+    assert "DATA is read only for" in run("errors two data", 2)
+    run("fit data -t y --model lasso -o lasso")
+    assert "without a penalty" in run("errors lasso")
     assert "ridge-cv" in run("fit data -t y --model rigde -o other", 2)
 
 

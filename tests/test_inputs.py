@@ -276,6 +276,17 @@ def test_blocks_that_are_views_of_a_wide_row_group(tmp_path, monkeypatch, holes)
     assert_close(model, frame_fit(frame.dropna(), weights=frame.dropna()["w"]))
 
 
+def test_weights_that_are_also_a_feature_of_a_wide_row_group(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_MANY_COLUMNS", 1)
+    monkeypatch.setattr(parquet, "_WHOLE_GROUP_BYTES", 12_000_000)
+    frame = make_frame(250_000).assign(c=np.linspace(100, 110, 250_000))
+    frame["y"] += frame["a"] * frame["c"]
+    frame.to_parquet(tmp_path / "0.parquet")
+    X, root = np.c_[np.ones(len(frame)), frame[["a", "b", "c"]]], np.sqrt(frame[["c"]].to_numpy())
+    model = sr.LinearRegression(features=["a", "b", "c"]).fit(tmp_path, "y", "c")
+    assert_close(model, np.linalg.lstsq(X * root, frame[["y"]] * root)[0][:, 0])
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("features", ["abcde", "edcba", "ace", "abde"])
 def test_columns_of_a_frame_over_one_array(order, features):

@@ -203,6 +203,7 @@ def test_a_huge_row_group_is_streamed(s3, monkeypatch):
 @pytest.mark.parametrize("format", ["csv", "csv.gz"])
 def test_a_csv_that_several_threads_read(s3, format, monkeypatch):
     monkeypatch.setattr(duck, "_BUFFER_BYTES", 64 << 10)
+    monkeypatch.setattr(duck, "_MOST_LINE_BYTES", 64 << 10)
     frame = make_frame(40_000)
     s3.put(f"data/0.{format}", frame)
     s3.proxy.delay = 0.02

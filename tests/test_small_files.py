@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streamreg as sr
-from streamreg.engine import tasks
+from streamreg.engine import joining, tasks
 from streamreg.sources import footers
 from streamreg.sources.formats import parquet
 from tests.support import assert_close, exact_fit, frame_fit, make_frame, write_parts
@@ -77,6 +77,39 @@ def test_an_error_names_its_own_file(tmp_path, spoil, words):
     spoil(pd.read_parquet(path)).to_parquet(path)
     with pytest.raises(sr.DataError, match=rf"{words}.*part-013.parquet(?! and)"):
         sr.LinearRegression().fit(tmp_path, "y")
+
+
+def test_an_empty_file_is_not_counted(tmp_path):
+    paths = write_parts(frame := make_frame(), tmp_path, 20)
+    frame[:0].to_parquet(tmp_path / "later.parquet")
+    model = sr.LinearRegression().fit(tmp_path, "y")
+    assert_close(model.coef_table("HC1"), sr.LinearRegression().fit(paths, "y").coef_table("HC1"))
+    frame[:10].to_parquet(tmp_path / "later.parquet")
+    assert model.partial_fit().n_samples_seen_ == 210
+
+
+def test_long_text_is_not_piled_up(tmp_path, monkeypatch):
+    write_parts(make_frame(2000).assign(note=[f"{i:10000}" for i in range(2000)]), tmp_path / "in", 40)
+    sizes, original = [], joining._as_one
+    monkeypatch.setattr(joining, "_as_one", lambda held: sizes.append(len(held)) or original(held))
+    assert sr.convert(tmp_path / "in", tmp_path / "out") == 2000
+    assert 1 < max(sizes) <= 10
+
+
+def test_categories_with_more_labels_than_their_codes_hold(tmp_path):
+    frame = make_frame(900).assign(g=[f"level {i // 6}" for i in range(900)])
+    for i in range(30):
+        frame[30 * i : 30 * i + 30].astype({"g": "category"}).to_parquet(tmp_path / f"{i}.parquet")
+    assert_close(sr.LinearRegression().fit(tmp_path, "y"), sr.LinearRegression().fit(frame, "y"))
+
+
+def test_lists_in_another_order_are_told_apart(tmp_path):
+    frame = make_frame()
+    table = pa.table({"ab": frame[["a", "b"]].to_numpy().tolist(), "cc": frame[["c", "c"]].to_numpy().tolist()})
+    table = table.append_column("y", pa.array(frame["y"]))
+    pq.write_table(table[:100], tmp_path / "0.parquet", store_schema=False)
+    pq.write_table(table[100:].select(["cc", "ab", "y"]), tmp_path / "1.parquet", store_schema=False)
+    assert_close(sr.LinearRegression(features=["ab"]).fit(tmp_path, "y"), exact_fit(frame[["a", "b"]], frame["y"]))
 
 
 def test_folds_do_not_depend_on_joining(tmp_path, monkeypatch):

@@ -453,10 +453,12 @@ def test_a_first_update_can_skip_too(tmp_path, estimator):
 
 
 @pytest.mark.parametrize("estimator", [sr.LinearRegression, sr.SGDRegressor])
-def test_a_checkpointed_fit_does_not_replace_a_model_that_has_gained_other_rows(tmp_path, estimator):
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_checkpointed_fit_does_not_replace_a_model_that_has_gained_other_rows(tmp_path, estimator, stored):
     put(tmp_path / "data" / "0.parquet", 0)
-    path = tmp_path / "model.streamreg"
-    estimator().fit(tmp_path / "data", "y", checkpoint=path).partial_fit(make_frame(30, 1)).save(path)
+    path, more = tmp_path / "model.streamreg", put(tmp_path / "data-2" / "0.parquet", 1, 30)
+    more = tmp_path / "data-2" if stored else more
+    estimator().fit(tmp_path / "data", "y", checkpoint=path).partial_fit(more).save(path)
     with pytest.raises(sr.ModelFileError, match="would be lost"):
         estimator().fit(tmp_path / "data", "y", checkpoint=path)
     assert sr.load(path).n_samples_seen_ == 70

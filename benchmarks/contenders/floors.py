@@ -15,9 +15,9 @@ from benchmarks.harness import Clock, Contender
 THREADS = 2
 
 
-def of(job: Job, predicting: bool = False) -> Contender:
-    """The floor row for a parquet folder or a zarr group. A prediction multiplies by one vector."""
-    return Contender("floor", partial(_zarr, job) if job.is_zarr else partial(_parquet, job, predicting), "floor")
+def of(job: Job, feature: str = "fit") -> Contender:
+    """The floor row for a parquet folder or a zarr group. "predict" and "score" multiply by one vector."""
+    return Contender("floor", partial(_zarr, job) if job.is_zarr else partial(_parquet, job, feature), "floor")
 
 
 def time_on_threads(work: Callable[[int], None], clock: Clock) -> None:
@@ -28,12 +28,14 @@ def time_on_threads(work: Callable[[int], None], clock: Clock) -> None:
         clock.time(lambda: list(pool.map(work, range(THREADS))))
 
 
-def _parquet(job: Job, predicting: bool, clock: Clock) -> None:
+def _parquet(job: Job, feature: str, clock: Clock) -> None:
     import pyarrow.parquet as pq
 
     files = sorted(job.path.iterdir())
     footers = [pq.read_metadata(file) for file in files]
-    indices = [footers[0].schema.names.index(name) for name in job.columns]
+    indices = [
+        footers[0].schema.names.index(name) for name in (job.table.features if feature == "predict" else job.columns)
+    ]
     groups = [
         (file, group, footer.row_group(group).num_rows)
         for file, footer in zip(files, footers, strict=True)
@@ -52,7 +54,7 @@ def _parquet(job: Job, predicting: bool, clock: Clock) -> None:
                 table = file.reader.read_row_group(group, column_indices=chosen, use_threads=False)
                 for row, column in enumerate(table.columns, start):
                     block[row] = column.to_numpy()
-            np.dot(block[:, 0], block) if predicting else np.dot(block, block.T)
+            np.dot(block[:, 0], block) if feature in ("predict", "score") else np.dot(block, block.T)
 
     time_on_threads(work, clock)
 

@@ -13,7 +13,7 @@ from benchmarks.scale.cluster import running
 from benchmarks.scale.table import Table, verdict
 from streamreg import LinearRegression
 from streamreg.engine import scan, tasks
-from streamreg.passes.planning import plan_design
+from streamreg.passes.designing import plan_design
 from streamreg.sources.resolve import open_data
 from streamreg.store.moments import MOST_SEGMENTS
 

@@ -53,7 +53,7 @@ def _expected(feature: str, table: Gaussian, line: Floats) -> Any:
 
 def _in_python(feature: str, job: Job, line: list[float]) -> list[Contender]:
     run = partial(features.in_python, feature, job.path)
-    floor = [] if feature in ("update", "errors", "convert") else [floors.of(job, feature in ("predict", "score"))]
+    floor = [] if feature in ("update", "errors", "convert") else [floors.of(job, feature)]
     peers = [Contender(peer, partial(features.peer_in_python, peer, job.path, line)) for peer in PEERS[feature]]
     return [ours.on_threads(run), ours.on_workers(run), *floor, *peers]
 

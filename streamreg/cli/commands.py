@@ -133,8 +133,12 @@ def score(arguments: Namespace) -> None:
 def errors(arguments: Namespace) -> None:
     model, data = saved_model(arguments), data_of(arguments)
     cov_type = arguments.cov_type or ("cluster" if arguments.cluster else "nonrobust")
+    if data and cov_type == "nonrobust":
+        raise ValueError("DATA is read only for --cov-type HC0 to HC3, or --cluster. Add one, or leave DATA out.")
     with connected(arguments):
         table = model.coef_table(cov_type, arguments.cluster, data)
+    if table["se"].isna().all():
+        complain("warning", " ".join(model.summary().notes))
     report(arguments, errors_facts(table), errors_text(table))
 
 

@@ -122,8 +122,9 @@ class Design:
         numeric = {name for v in variables if not v.reads_labels for name in v.inputs} | set(extras[:2])
         needed = {name for v in variables for name in v.inputs} | set(extras)
         fields = {name: field for name, field in self.schema.items() if name in needed or not variables}
-        labelled = {name for v in self.categories.values() for name in v.inputs} | {extras[2]}
-        stackable = self.plain_columns if labelled.isdisjoint(self.plain_columns) else ()
+        # A stack is written to, so its columns can serve nothing else.
+        apart = {name for v in self.categories.values() for name in v.inputs} | set(extras)
+        stackable = self.plain_columns if apart.isdisjoint(self.plain_columns) else ()
         return Request(fields, frozenset(fields.keys() - numeric), self.missing == "drop", stackable=stackable)
 
     def check_size(self) -> None:

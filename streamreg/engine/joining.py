@@ -18,29 +18,29 @@ def worth_joining(partitions: Sequence[Partition]) -> bool:
 def joined(batches: Iterator[Batch], request: Request) -> Iterator[Batch]:
     """The same rows in the same order. Tiny Arrow tables are joined while their types agree."""
     held: list[tuple[pa.Table, Span]] = []
-    rows = 0
+    held_bytes = 0
     for batch in batches:
-        tiny = batch.rows * request.row_bytes <= _TINY_BYTES
-        table = batch.columns.table if tiny and isinstance(batch.columns, TableColumns) else None
-        full = rows * request.row_bytes > _JOINED_BYTES or len(held) == _MOST_BATCHES
+        table = batch.columns.table if isinstance(batch.columns, TableColumns) else None
+        nbytes = max(batch.rows * request.row_bytes, 0 if table is None else table.get_total_buffer_size())
+        table = table if nbytes <= _TINY_BYTES else None
+        full = held_bytes > _JOINED_BYTES or len(held) == _MOST_BATCHES
         if held and (full or table is None or table.schema != held[0][0].schema):
-            yield _one_batch(held)
-            held, rows = [], 0
+            yield from _as_one(held)
+            held, held_bytes = [], 0
         if table is None:
             yield batch
         else:
             held.append((table, Span(batch.origin, batch.start, batch.rows)))
-            rows += batch.rows
+            held_bytes += nbytes
     if held:
-        yield _one_batch(held)
+        yield from _as_one(held)
 
 
-def _one_batch(held: list[tuple[pa.Table, Span]]) -> Batch:
+def _as_one(held: list[tuple[pa.Table, Span]]) -> list[Batch]:
     tables, spans = zip(*held, strict=True)
-    table = pa.concat_tables(tables)
-    for place, field in enumerate(table.schema):
-        if pa.types.is_dictionary(field.type):  # each file's codes may be too narrow for the labels of all
-            wider = table.column(place).cast(pa.dictionary(pa.int32(), field.type.value_type))
-            table = table.set_column(place, field.name, wider)
+    try:
+        table = pa.concat_tables(tables).combine_chunks()
+    except pa.ArrowInvalid:  # each file's codes are too narrow for the labels of all
+        return [Batch(TableColumns(table), rows, origin, start) for table, (origin, start, rows) in held]
     origin = spans[0].origin + (f" and {len(spans) - 1} more files" if len(spans) > 1 else "")
-    return Batch(TableColumns(table.combine_chunks()), sum(span.rows for span in spans), origin, spans[0].start, spans)
+    return [Batch(TableColumns(table), sum(span.rows for span in spans), origin, spans[0].start, spans)]

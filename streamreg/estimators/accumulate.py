@@ -11,7 +11,7 @@ from streamreg.design.choice import Options
 from streamreg.design.design import Forgetting
 from streamreg.design.folds import folds_of
 from streamreg.passes.counting import add_rows, follow
-from streamreg.passes.planning import first_request, plan_design
+from streamreg.passes.designing import first_request, plan_design
 from streamreg.passes.summing import require_rows
 from streamreg.sources.resolve import Data, open_data
 from streamreg.sources.stored import StoredSource

@@ -21,7 +21,7 @@ from streamreg.estimators.inference import Weights
 from streamreg.estimators.plotting import Plotting
 from streamreg.filesystem import Path
 from streamreg.output.predictions import write_predictions
-from streamreg.passes.planning import design_for_features, design_for_rows
+from streamreg.passes.designing import design_for_features, design_for_rows
 from streamreg.passes.predicting import Predictor, RowFunction, map_rows, r_squared
 from streamreg.sources.resolve import Data, open_data
 from streamreg.store.history import MOST_COEFFICIENTS, History

@@ -1,11 +1,12 @@
 """Saving a fit as it goes, and finding it again."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from streamreg.errors import DataError, ModelFileError
-from streamreg.filesystem import Path
+from streamreg.filesystem import Path, protocol_of
 from streamreg.sources.resolve import Data
 from streamreg.sources.stored import StoredSource
 from streamreg.store.ledger import Ledger, Spec
@@ -18,8 +19,11 @@ def resumable_call(
     call: dict[str, Any] | None, ledger: Ledger, sources: Sequence[Spec], from_memory: bool
 ) -> dict[str, Any] | None:
     """The call that made a model, unless running it again would lose rows that the model has gained since."""
-    irreplaceable = from_memory or any(entry.deleted for entry in ledger.values())
-    return None if irreplaceable or len(sources) > 1 else call
+    if call is None or from_memory or len(sources) > 1 or any(entry.deleted for entry in ledger.values()):
+        return None
+    folders = tuple(f"{path}/" for path in call["source"]["paths"])
+    paths = (path if protocol_of(path) else os.path.realpath(path) for spec in sources for path in spec["paths"])
+    return call if all(f"{path}/".startswith(folders) for path in paths) else None
 
 
 class Checkpoint:

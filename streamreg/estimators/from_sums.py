@@ -16,7 +16,7 @@ from streamreg.estimators.checkpoint import Checkpoint, resumable_call
 from streamreg.filesystem import Path
 from streamreg.moments.normal import NormalEquations, normal_equations
 from streamreg.passes.counting import Counted, add_new_files, add_rows, follow, remembered_sources
-from streamreg.passes.planning import design_for_rows, plan_design
+from streamreg.passes.designing import design_for_rows, plan_design
 from streamreg.passes.predicting import Predictor
 from streamreg.passes.summing import check_sums, require_rows
 from streamreg.sources.resolve import Data, open_data, require_addable

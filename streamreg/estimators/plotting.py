@@ -8,8 +8,8 @@ import pandas as pd
 from streamreg.engine.scan import plan
 from streamreg.errors import DataError, import_extra, some
 from streamreg.estimators.inference import Inference, Weights
+from streamreg.passes.designing import design_for_rows
 from streamreg.passes.diagnostics import axes_from_rows, axes_from_sums, bin_residuals
-from streamreg.passes.planning import design_for_rows
 from streamreg.passes.rereading import Reading, Rereading, ResidualReader, reopen
 from streamreg.passes.summing import require_rows
 from streamreg.plots.coefficients import plot_coefficients

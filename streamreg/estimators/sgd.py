@@ -16,12 +16,12 @@ from streamreg.estimators.by_passes import PassesModel
 from streamreg.estimators.from_sums import stored_like
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, require_number, run, schedule_of
 from streamreg.filesystem import Path
+from streamreg.passes.designing import design_for_rows, first_request, plan_design
 from streamreg.passes.epochs import Passed, PlainEpochs, Rule
 from streamreg.passes.lanes import Lanes
 from streamreg.passes.levels import find_levels, with_more_levels
 from streamreg.passes.lots import Lot, Provenance
 from streamreg.passes.model_rows import RowReader
-from streamreg.passes.planning import design_for_rows, first_request, plan_design
 from streamreg.passes.skipping import survey_and_read
 from streamreg.passes.summing import require_rows
 from streamreg.solvers.adaptive import Learned, settled_at

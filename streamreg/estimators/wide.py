@@ -12,8 +12,8 @@ from streamreg.estimators.from_sums import SumsModel
 from streamreg.estimators.iterative import Course, Reached, Start, check_stopping, run
 from streamreg.filesystem import Path
 from streamreg.moments.normal import machine_memory, solving_bytes
+from streamreg.passes.designing import first_request, plan_design
 from streamreg.passes.lots import Lot, Provenance
-from streamreg.passes.planning import first_request, plan_design
 from streamreg.passes.summing import require_rows
 from streamreg.solvers.conjugate import ConjugateGradients, Objective
 from streamreg.sources.resolve import Data, open_data
@@ -76,7 +76,7 @@ class WideModel(SumsModel, PassesModel):
     def _fit_by_passes(self, lot: Lot, journal: Journal, history: History | None = None) -> None:
         lanes = lot.first_lanes(self.fit_intercept, journal)
         coef, intercept = self._start.checked(lanes.reader.coding)
-        swept = journal.once("survey", lanes.survey)
+        swept = journal.once("sketch", lanes.sketch)
         require_rows(swept.rows, swept.dropped, swept.weight, lot.origin)
         objective = Objective(swept.result, self._penalty(swept.weight), lanes.measure(swept.result))
         reached = self._descend(objective, lanes.reader.inward(coef), intercept, swept.rows, journal)

@@ -10,7 +10,7 @@ from streamreg.engine.threads import thread_count
 from streamreg.estimators.linear import LinearRegression
 from streamreg.moments.normal import solving_bytes
 from streamreg.passes.counting import segment_count
-from streamreg.passes.planning import first_request, table_of
+from streamreg.passes.designing import first_request, table_of
 from streamreg.passes.summing import Summing
 from streamreg.solvers.sketch import NARROW
 from streamreg.sources.base import PARTITION_BYTES

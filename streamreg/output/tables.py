@@ -1,7 +1,6 @@
 """Writing one row for each row of a source, in order."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -17,7 +16,7 @@ from streamreg.output.destination import Destination
 from streamreg.output.parquet import ParquetWriter, Written, WrittenRows, common_schema
 from streamreg.sources.base import GraphPartition, Partition, Source
 from streamreg.sources.beside import Beside
-from streamreg.sources.lazy import DaskTable
+from streamreg.sources.dask_table import DaskTable
 from streamreg.sources.listing import Location
 from streamreg.sources.stored import StoredSource
 
@@ -60,22 +59,27 @@ def _as_parquet(partitions: list[Partition], request: Request, writer: ParquetWr
 
 def _as_zarr(partitions: list[Partition], request: Request, writer: ParquetWriter) -> _Staged:
     """Directly if the rows are counted and the first of them show every type, and else by way of parquet."""
-    from streamreg.output.zarr import UnforeseenError, write_group  # here, as zarr is slow to import
+    from streamreg.output.zarr import write_group  # here, as zarr is slow to import
 
-    def group(name: str, parts: Sequence[Partition], table: Callable[[Batch], pa.Table], outline: Outline) -> _Staged:
+    def group(
+        name: str, parts: Sequence[Partition], table: Callable[[Batch], pa.Table], outline: Outline
+    ) -> _Staged | None:
         path = f"{writer.folder}/{name}"
-        write_group(writer.store, path, parts, request, table, outline, list(writer.auxiliary))
+        if not write_group(writer.store, path, parts, request, table, outline, list(writer.auxiliary)):
+            return None
         files = {file.path: file.path.removeprefix(f"{path}/") for file in writer.store.walk(path)}
         return files, sum(part.rows or 0 for part in parts)
 
     if partitions and all(part.rows and not isinstance(part, GraphPartition) for part in partitions):
-        with suppress(UnforeseenError):
-            outline = scan(partitions[:1], request, partial(_first_outline, writer.table))
-            return group("direct", partitions, writer.table, outline)
+        outline = scan(partitions[:1], request, partial(_first_outline, writer.table))
+        if written := group("direct", partitions, writer.table, outline):
+            return written
     if not (staged := scan(partitions, request, writer, least_bytes=_LEAST_FILE_BYTES)):
         return {}, 0
     outline = Outline(common_schema(staged), frozenset().union(*(file.with_nulls for file in staged)))
-    return group("staged", [WrittenRows(writer.store, file, outline.schema) for file in staged], _as_table, outline)
+    if written := group("staged", [WrittenRows(writer.store, f, outline.schema) for f in staged], _as_table, outline):
+        return written
+    raise OSError(f"the files staged in {writer.store.url(writer.folder)} changed before they were read. Try again.")
 
 
 def _first_outline(table: Callable[[Batch], pa.Table], batches: Iterator[Batch]) -> Outline:

@@ -25,10 +25,6 @@ _NO_TEXT = "<NA>"
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-class UnforeseenError(Exception):
-    """Some rows do not keep to the outline that the arrays were made for."""
-
-
 def write_group(
     store: Store,
     path: str,
@@ -37,8 +33,8 @@ def write_group(
     table: Callable[[Batch], pa.Table],
     outline: Outline,
     auxiliary: list[str],
-) -> None:
-    """Write `table` of each batch. The partitions must know their rows."""
+) -> bool:
+    """Write `table` of each batch, unless some do not keep to the outline. The partitions must know their rows."""
     rows, (schema, with_nulls) = sum(part.rows or 0 for part in partitions), outline
     row_bytes = sum(8 * (arrow_field(field.type).width or 1) for field in schema)
     height = max(1, min(rows, _MOST_ROWS, _BAND_BYTES // row_bytes))
@@ -47,8 +43,7 @@ def write_group(
     )
     arrays = {field.name: _create(group, field, field.name in with_nulls, rows, height) for field in schema}
     writer = _ChunkWriter(store, path, arrays, height, table, outline)
-    if scan(stretches(partitions, height, 2 * height * row_bytes), request, writer) != rows:
-        raise OSError(f"the rows for {store.url(path)} changed before they were read. Try again.")
+    return scan(stretches(partitions, height, 2 * height * row_bytes), request, writer) == rows
 
 
 def _create(group: zarr.Group, field: pa.Field, nulls: bool, rows: int, height: int) -> "zarr.Array[Any]":
@@ -96,7 +91,7 @@ class _ChunkWriter:
         for batch in batches:
             table, stop = self.table(batch), batch.start + batch.rows
             if not self.outline.covers(Outline.of(table)):
-                raise UnforeseenError
+                return written
             held = pa.concat_tables([held, table])
             while len(held) >= self.height:
                 written += self._write(held[: self.height], stop - len(held))

@@ -1,11 +1,12 @@
 """Bringing `Moments` up to date with their sources. Nothing is changed in place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
+from typing import NamedTuple
 
-from streamreg.batch import Request
+from streamreg.batch import Batch, Request
 from streamreg.design.design import Design
 from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.engine.tasks import cost
@@ -105,17 +106,39 @@ def _count(
             segments, updates=updates, credentials=credentials_with(moments.credentials, sources)
         )
 
-    def finished(index: int, tally: Tally) -> None:
-        entries = {name: found.entry for name, found in groups[index].items()}
-        done[index] = Segment(entries, _dated(tally, moments.design, next(iter(entries.values())).update))
+    def finished(index: int, read: _Read) -> None:
+        if entries := {name: found.entry for name, found in groups[index].items() if name not in read.empty}:
+            done[index] = Segment(entries, _dated(read.tally, moments.design, next(iter(entries.values())).update))
         if on_progress:
             on_progress(so_far)
 
     partitions = [[part for found in group.values() for part in found.parts] for group in groups]
-    scan_groups(partitions, request, summing, finished, summing.merge, summing.least_bytes)
+    scan_groups(partitions, request, partial(_read, summing), finished, partial(_merged, summing), summing.least_bytes)
     confirm_unchanged({name: found.entry for name, found in (stale | new).items()}, sources, request)
-    added = [done[index].tally for index in range(first_new, len(groups))] if moments.segments else []
-    return so_far(moments.updates + bool(new)), reduce(add_pairwise, added) if added else None
+    added = [done[index].tally for index in sorted(done) if index >= first_new]
+    return so_far(moments.updates + bool(added)), reduce(add_pairwise, added) if added and moments.segments else None
+
+
+class _Read(NamedTuple):
+    tally: Tally
+    empty: frozenset[str]  # units that only the pass showed to have no rows, which the ledger must not hold
+
+
+def _read(summing: Summing, batches: Iterator[Batch]) -> _Read:
+    empty = set()
+
+    def with_rows() -> Iterator[Batch]:
+        for batch in batches:
+            if batch.rows or batch.columns:
+                yield batch
+            else:
+                empty.add(batch.origin)
+
+    return _Read(summing(with_rows()), frozenset(empty))
+
+
+def _merged(summing: Summing, a: _Read, b: _Read) -> _Read:
+    return _Read(summing.merge(a.tally, b.tally), a.empty | b.empty)
 
 
 def segment_count(summing: Summing, nbytes: int) -> int:

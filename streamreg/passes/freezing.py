@@ -52,8 +52,8 @@ def frozen(design: Design, source: Source) -> Design:
         if questions:
             readers: dict[str, Variable] = {owner.name: owner for owner, _ in questions.values()}
             request = replace(design.for_features(), variables=readers, sparse=None).request()
-            survey = _Survey(questions, dict(known))
-            answers = dict(zip(questions, scan(plan(source, request), request, survey, add_pairwise), strict=True))
+            asking = _Asking(questions, dict(known))
+            answers = dict(zip(questions, scan(plan(source, request), request, asking, add_pairwise), strict=True))
 
     def taught(variable: Any) -> Any:
         return variable.knowing(known) if isinstance(variable, Computed) else variable
@@ -63,7 +63,7 @@ def frozen(design: Design, source: Source) -> Design:
 
 
 @dataclass(frozen=True, repr=False)
-class _Survey:
+class _Asking:
     questions: dict[Transformed, tuple[Computed, _Summary]]
     known: dict[Transformed, Learned]
 

@@ -150,7 +150,7 @@ class Lanes:
         self._rows = swept.rows
         return swept
 
-    def survey(self) -> Swept:
+    def sketch(self) -> Swept:
         """A pass whose result is the `Sketch` of the rows."""
         return self.sweep(partial(Sketcher, self.reader.coding.intercept, self.planned))
 

@@ -16,7 +16,7 @@ from streamreg.errors import DataError, some
 from streamreg.moments.doubled import Doubled
 from streamreg.moments.normal import NormalEquations
 from streamreg.passes.counting import remembered_sources
-from streamreg.passes.planning import design_for_rows, table_of
+from streamreg.passes.designing import design_for_rows, table_of
 from streamreg.passes.predicting import Predictor
 from streamreg.passes.review import changed_since, review
 from streamreg.sources.base import Partition

@@ -118,7 +118,7 @@ class NarrowLane:
 
     def __init__(self, epoch: Epoch, rng: np.random.Generator) -> None:
         self._epoch, self._rng = epoch, rng
-        self._survey = Sketcher(epoch.intercept, epoch.planned, rng)
+        self._sketcher = Sketcher(epoch.intercept, epoch.planned, rng)
         self._coef = epoch.learned.coef.copy()
         self._error = 0.0
         self._usual_loss = 0.0
@@ -128,7 +128,7 @@ class NarrowLane:
             self._compiled = WideLane(epoch, rng, scaled=True)
 
     def add(self, block: Rows) -> None:
-        rows, part = self._survey.outline(block, covariance=True)
+        rows, part = self._sketcher.outline(block, covariance=True)
         if self._compiled:
             self._compiled.add(block)
             self._coef, self._error = self._compiled.coef, self._compiled.error
@@ -136,10 +136,10 @@ class NarrowLane:
         else:
             residuals = self._learn(rows, part)
         assert part.gram is not None
-        self._survey.include(replace(part, cross=part.gram @ self._coef - rows.correlate(residuals)))
+        self._sketcher.include(replace(part, cross=part.gram @ self._coef - rows.correlate(residuals)))
 
     def total(self) -> Outcome | None:
-        if (sketch := self._survey.total()) is None:
+        if (sketch := self._sketcher.total()) is None:
             return None
         if not self._epoch.average:
             sketch = _with_minimum(sketch, self._coef, self._epoch.penalty)

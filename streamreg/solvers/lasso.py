@@ -24,7 +24,7 @@ class CoordinateDescent(NamedTuple):
     tol: float
 
 
-class Path(NamedTuple):
+class PenaltyPath(NamedTuple):
     parameters: Floats  # penalties × targets × [b, w]
     iterations: int  # the most that any of them took
     converged: bool
@@ -35,7 +35,7 @@ def largest_penalty(problem: Problem, l1_ratio: float, positive: bool) -> float:
     return float((problem.cross if positive else np.abs(problem.cross)).max(initial=0) / l1_ratio)
 
 
-def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent: CoordinateDescent) -> Path:
+def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent: CoordinateDescent) -> PenaltyPath:
     """Minimise ½ mean squared error + alpha·l1_ratio·‖u‖₁ + ½alpha·(1 − l1_ratio)‖u‖², for falling alphas."""
     features, targets = problem.cross.shape
     solutions, iterations, converged = np.zeros((len(alphas), targets, features)), 1, True
@@ -47,7 +47,7 @@ def elastic_net_path(problem: Problem, alphas: Floats, l1_ratio: float, descent:
             converged &= sweeps < descent.max_iter
             continue
         converged &= _finish_path(solutions[:, target], problem.gram, cross, size, alphas, l1_ratio, descent.positive)
-    return Path(problem.parameters(solutions), iterations, converged)
+    return PenaltyPath(problem.parameters(solutions), iterations, converged)
 
 
 def _descend(

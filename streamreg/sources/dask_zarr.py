@@ -5,8 +5,8 @@ from typing import Any
 import dask.config
 
 from streamreg.errors import DataError
+from streamreg.sources.dask_table import is_dask
 from streamreg.sources.formats.zarr import is_zarr, located
-from streamreg.sources.lazy import is_dask
 
 
 def require_chunks(*collections: Any) -> None:

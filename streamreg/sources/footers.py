@@ -60,9 +60,10 @@ class Footers:
     def _columns_of(self, reader: pq.ParquetReader, url: str) -> Columns:
         """Thousands of files usually have the same ones."""
         # `metadata.schema` would make a cycle, and every footer would wait for the garbage collector.
-        stored, notes, last = pq.ParquetSchema(reader.metadata), reader.metadata.metadata, self._last
-        if last is None or notes != last[1] or not stored.equals(last[0]):
-            last = self._last = stored, notes, _columns(reader, url)
+        leaves, last = pq.ParquetSchema(reader.metadata), self._last
+        rest = reader.column_paths, reader.metadata.metadata
+        if last is None or rest != last[1] or not leaves.equals(last[0]):
+            last = self._last = leaves, rest, _columns(reader, url)
         return last[2]
 
 

@@ -74,5 +74,5 @@ def hive_value(path: str, key: str, kind: Kind) -> Any:
 
 def constant_column(value: Any, rows: int) -> pa.Array:
     if isinstance(value, str):
-        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int8), [value])
+        return pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [value])
     return pa.repeat(value, rows)

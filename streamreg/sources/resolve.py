@@ -10,10 +10,10 @@ import pandas as pd
 from streamreg.errors import DataError, some
 from streamreg.sources.base import ARRAY, Source
 from streamreg.sources.beside import Beside
+from streamreg.sources.dask_table import DaskTable, as_dask_array, is_dask
 from streamreg.sources.dask_zarr import require_chunks
 from streamreg.sources.formats import formats
 from streamreg.sources.formats.zarr import ZarrTable, is_zarr, located
-from streamreg.sources.lazy import DaskTable, as_dask_array, is_dask
 from streamreg.sources.listing import Location, Paths
 from streamreg.sources.memory import MemoryTable, as_column
 from streamreg.sources.ranges import OpenZarr

@@ -185,7 +185,7 @@ class _Groups(Partition):
 
 @dataclass(repr=False, slots=True)
 class _Unsurveyed(Partition):
-    """A small file, which is checked as it is read."""
+    """A small file, which is checked as it is read. If it has no rows, it yields a batch of no columns."""
 
     unit: ParquetUnit
     nbytes: int
@@ -197,8 +197,11 @@ class _Unsurveyed(Partition):
 
     def batches(self, request: Request) -> Iterator[Batch]:
         with self.unit.opened() as (reader, columns, handle):
-            for part in self.unit.cut(reader, columns, request, count_nulls=False)[0]:
+            parts, _ = self.unit.cut(reader, columns, request, count_nulls=False)
+            for part in parts:
                 yield from part.read(reader, columns, handle, request)
+        if not parts:
+            yield Batch({}, 0, self.unit.name)
 
 
 class ParquetTable(FileTable):
