@@ -31,8 +31,8 @@ def main():
         model = sr.LinearRegression().fit(data, "fare")
         np.testing.assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-10)
     command = Path(sys.executable).with_name("streamreg")
-    for where in ([], ["--workers", "2"]):
-        fit = [command, "fit", "few", "--target", "fare", "-o", "fare.streamreg", "--overwrite", "--json", *where]
+    for data, *where in (["trips.csv"], ["few"], ["few", "--workers", "2"]):
+        fit = [command, "fit", data, "--target", "fare", "-o", "fare.streamreg", "--overwrite", "--json", *where]
         shown = json.loads(subprocess.check_output(fit))
         np.testing.assert_allclose([shown["intercept"], *shown["coef"].values()], expected, rtol=1e-10)
     for extra, call in (("s3", lambda: sr.read_parquet("s3://bucket/trips")), ("plot", model.plot_history)):

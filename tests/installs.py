@@ -20,7 +20,10 @@ def check(folder, python, package, *options):
     folder.mkdir()
     uv("venv", "--python", python, folder / "venv")
     uv("pip", "install", "--python", folder / "venv", *options, package)
-    subprocess.run([folder / "venv/bin/python", "-I", ROOT / "tests/installed_job.py"], cwd=folder, check=True)
+    job = [folder / "venv/bin/python", "-I", ROOT / "tests/installed_job.py"]
+    done = subprocess.run(job, cwd=folder, stderr=subprocess.PIPE, text=True)
+    if done.returncode or done.stderr:  # a first run should not even warn
+        sys.exit(done.stderr or done.returncode)
 
 
 def main():

@@ -1,5 +1,6 @@
 """DuckDB, which finds a file's delimiter and cuts its lines into cells."""
 
+import atexit
 import io
 import re
 import uuid
@@ -76,7 +77,14 @@ def _database() -> Any:
     database = duckdb.connect(config={**offline, "temp_directory": "", "threads": min(CPU_COUNT, _MOST_THREADS)})
     database.execute("SET GLOBAL enable_external_file_cache = false")
     database.register_filesystem(_LentFiles())
+    atexit.register(_close, database)
     return database
+
+
+def _close(database: Any) -> None:
+    """A connection that outlives the interpreter makes DuckDB print pages of leaks."""
+    database.close()
+    _database.cache_clear()
 
 
 @contextmanager
