@@ -36,7 +36,7 @@ class Case:
     error: Callable[[Any], float]
     inputs: Sequence[Path] = ()  # read once beforehand, to warm the page cache
     tolerance: float = 1e-6
-    repeats: int = 3
+    repeats: int = 7
 
 
 def distance_from(reference: ArrayLike) -> Callable[[Any], float]:
