@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from benchmarks.contenders import engines, floors, ours, scikit
+from benchmarks.contenders import engines, floors, ours, profiled, scikit
 from benchmarks.contenders.job import Job
 from benchmarks.datasets import TALL, WIDE, Gaussian
 from benchmarks.harness import Case, Contender, Data, distance_from
@@ -30,9 +30,10 @@ def _case(job: Job, peers: list[Contender], data: Data) -> Case:
     contenders = [
         ours.on_threads(partial(ours.fit, job)),
         ours.on_workers(partial(ours.fit, job)),
+        profiled.of(partial(ours.fit, job)),
         floors.of(job),
         *peers,
-        Contender("dask.array", partial(engines.dask_array, job), slow=True),
+        Contender("dask.array", partial(engines.dask_array, job)),
         Contender("dask-ml", partial(engines.dask_ml, job), slow=True),
     ]
     return Case(contenders, distance_from(job.table.reference(data)), [job.path])

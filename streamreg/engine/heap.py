@@ -1,7 +1,6 @@
-"""Keeping freed memory for reuse while tasks run on a worker.
+"""Keeping freed memory for reuse while tasks run. Temporary arrays of fresh pages can double the time of a pass.
 
-Dask starts workers with glibc told to give back at once whatever is freed. Every temporary array is then made
-of fresh pages, which can double the time of a pass.
+glibc keeps up to twice the largest block that it has seen freed. Dask starts workers with that turned off.
 """
 
 import ctypes
@@ -9,6 +8,8 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import numpy as np
 
 from streamreg.engine.shared import while_any_runs
 
@@ -21,6 +22,7 @@ _USUAL_MMAP_BYTES, _LARGEST_MMAP_BYTES = 128 << 10, 32 << 20
 def reusing_memory() -> Iterator[None]:
     trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if not trim.isdecimal() or platform.libc_ver()[0] != "glibc":
+        np.empty(_LARGEST_MMAP_BYTES - (1 << 20), np.uint8)  # freed at once, and never touched
         yield
         return
     libc = ctypes.CDLL(None)
