@@ -13,7 +13,7 @@ import streamreg as sr
 from streamreg.moments import ranks
 from streamreg.moments.powers import PowerSums
 from tests.formula_support import assert_same_terms, mixed_frame, oracle, write_cut
-from tests.support import assert_close, record_reads
+from tests.support import assert_close, exact_fit, make_frame, record_reads
 
 FRAME = mixed_frame()
 
@@ -152,3 +152,9 @@ def test_knots_are_exact_quantiles_when_the_values_do_not_fit_in_the_bins(tmp_pa
     assert len(ranks.Histogram.of(x).bins) <= 64
     model = fit("y ~ bs(x, df=7, degree=1)", write_cut(pd.DataFrame({"x": x, "y": np.sin(x)}), tmp_path, 0))
     np.testing.assert_allclose(learned(model)[0][0], np.quantile(x, np.linspace(0, 1, 8)), rtol=1e-13)
+
+
+def test_a_transform_that_serves_only_a_condition():
+    frame = make_frame()
+    model = sr.LinearRegression(formula="y ~ a + I(center(b) > 0)").fit(frame)
+    assert_close(model, exact_fit(np.c_[frame["a"], frame["b"] > frame["b"].mean()], frame["y"]))

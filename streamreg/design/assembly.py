@@ -91,7 +91,7 @@ def _ones() -> pa.Array:
 
 def _assembler(pieces: list[Column]) -> Assemble:
     """A function from a block's rows to their matrix [1, pieces]."""
-    runs = _rejoined(pieces)
+    runs = _rejoined(pieces) if len(pieces) > _FEW_COPIES else pieces
     if len(runs) > _FEW_COPIES and all(isinstance(p, pa.Array) or (p.ndim == 1 and p.flags.contiguous) for p in pieces):
         return partial(_from_arrow, pa.RecordBatch.from_arrays(pieces, [""] * len(pieces)))
     return partial(_from_numpy, runs)

@@ -72,7 +72,7 @@ class Design:
     @cached_property
     def plain_columns(self) -> tuple[str, ...]:
         """The stored column behind each block column after the first, if all are single and used as they are."""
-        if self.computes:
+        if not self.named or self.computes:
             return ()
         numeric = [*(self.variables[names[0]] for names in self.slots if names), *self.targets]
         return () if any(v.width for v in numeric) else tuple(v.column for v in numeric)
@@ -82,7 +82,7 @@ class Design:
         start = max(slot.stop for slot in self.slots.values())
         return range(start, start + sum(target.size for target in self.targets))
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of columns in a block."""
         return self.target_columns.stop

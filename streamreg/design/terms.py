@@ -19,6 +19,9 @@ def coded_terms(terms: Sequence[Term], categories: Container[str], intercept: bo
     """R's and statsmodels' rule: a term adds the contrasts of each subset of its categories not yet spanned."""
     spanned: set[tuple[frozenset[str], frozenset[str]]] = {(frozenset(), frozenset())} if intercept else set()
     for term in terms:
+        if not categories:
+            yield CodedTerm(term, term, (), frozenset())
+            continue
         numeric = tuple(name for name in term if name not in categories)
         factors = [name for name in term if name in categories]
         pieces = []  # each maps its categories to whether they are reduced

@@ -76,7 +76,8 @@ class Work:
         """Run as the only task. Other cores go to BLAS and the decoder, or for many narrow rows to decoding ahead."""
         stored = [part for part in self._parts if isinstance(part, Partition) and not part.local]
         if self._request.row_bytes > _WIDE_ROW_BYTES or sum(part.nbytes for part in stored) < PARTITION_BYTES:
-            self._request = replace(self._request, spare_cores=True)
+            if stored:
+                self._request = replace(self._request, spare_cores=True)
             return self._folded(())
         self._ahead = True
         return self()

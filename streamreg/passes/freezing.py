@@ -51,7 +51,7 @@ def frozen(design: Design, source: Source) -> Design:
                     raise DataError(f"{owner.name} cannot be fitted to {source}: {error}.") from None
         if questions:
             readers: dict[str, Variable] = {owner.name: owner for owner, _ in questions.values()}
-            request = replace(design.for_features(), variables=readers, sparse=None).request()
+            request = replace(design.for_features(), variables=readers, terms=(), sparse=None).request()
             asking = _Asking(questions, dict(known))
             answers = dict(zip(questions, scan(plan(source, request), request, asking, add_pairwise), strict=True))
 

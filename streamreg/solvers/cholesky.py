@@ -30,17 +30,17 @@ class Cholesky:
 
     def solve(self, right: Doubled, accuracy: float = 1e-29) -> Doubled:
         """The solution, to this share of each column's largest scaled entry."""
-        right = right.scaled(self.scale)
-        solution = Doubled(lapack.dpotrs(self.factor, right.hi)[0])
-        size = np.abs(solution.hi).max(axis=0) + 1e-300
+        scale = self.scale
+        first = lapack.dpotrs(self.factor, right.hi * scale)[0]
+        solution, size = Doubled(first * scale), np.abs(first).max(axis=0) + 1e-300
         rate = None
         for _ in range(_MOST_REFINEMENTS):
-            product = exact_product(self.matrix, solution.scaled(self.scale), self.scale[:, 0]).scaled(self.scale)
+            product = exact_product(self.matrix, solution, scale[:, 0])
             # The high parts agree to many digits, so their difference is exact.
-            correction = lapack.dpotrs(self.factor, (right.hi - product.hi) + (right.lo - product.lo))[0]
-            solution = solution + correction
+            correction = lapack.dpotrs(self.factor, ((right.hi - product.hi) + (right.lo - product.lo)) * scale)[0]
+            solution = solution + correction * scale
             change = (np.abs(correction) / size).max()
             rate = rate or change
             if change * rate <= accuracy:
                 break
-        return solution.scaled(self.scale)
+        return solution

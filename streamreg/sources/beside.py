@@ -15,20 +15,16 @@ def _is_chunked(array: Any) -> bool:
     return hasattr(array, "reader")
 
 
-def _without(request: Request, names: Any) -> Request:
-    return replace(request, fields={name: field for name, field in request.fields.items() if name not in names})
-
-
 class _BesidePart(Partition):
-    def __init__(self, inner: Partition, arrays: dict[str, Any], start: int, stop: int) -> None:
-        self._inner, self._start = inner, start
+    def __init__(self, inner: Partition, request: Request, arrays: dict[str, Any], start: int, stop: int) -> None:
+        self._inner, self._inner_request, self._start = inner, request, start
         self._arrays = {name: a if _is_chunked(a) else rows_of(a, start, stop) for name, a in arrays.items()}
         self.rows, self.nbytes, self.local, self.remote = inner.rows, inner.nbytes, inner.local, inner.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
         arrays = {name: a.reader() if _is_chunked(a) else a for name, a in self._arrays.items()}
         done = 0
-        for batch in self._inner.batches(_without(request, arrays)):
+        for batch in self._inner.batches(self._inner_request):
             start, done = done, done + batch.rows
             batch.columns = dict(batch.columns) | {
                 name: a.rows(self._start + start, self._start + done) if _is_chunked(a) else rows_of(a, start, done)
@@ -52,7 +48,8 @@ class Beside(Source):
         return self.inner.schema() | fields
 
     def partitions(self, request: Request, mapper: Mapper) -> list[Partition]:
-        inner = self.inner.partitions(_without(request, self._arrays), mapper)
+        request = replace(request, fields={n: field for n, field in request.fields.items() if n not in self._arrays})
+        inner = self.inner.partitions(request, mapper)
         if any(part.rows is None for part in inner):
             raise DataError(
                 f"the rows of {self.inner} cannot be counted before it is read, so {some(self._arrays)} cannot "
@@ -65,7 +62,7 @@ class Beside(Source):
         parts: list[Partition] = []
         start = 0
         for part in inner:
-            parts.append(_BesidePart(part, self._arrays, start, start + (part.rows or 0)))
+            parts.append(_BesidePart(part, request, self._arrays, start, start + (part.rows or 0)))
             start += part.rows or 0
         return parts
 
