@@ -124,3 +124,9 @@ def block():
 
 def dawdle():
     time.sleep(0.2)
+
+
+def kill_after_a_pause(pid):
+    """A worker's quick tasks outrun the client, which needs a moment to fetch those that are finished."""
+    time.sleep(2)
+    os.kill(pid, signal.SIGKILL)

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 import sys
 from functools import partial
@@ -15,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import streamreg as sr
-from tests.clusters import Fault, Processes, block, die, eventually, free_port, freeze
+from tests.clusters import Fault, Processes, block, die, eventually, free_port, freeze, kill_after_a_pause
 from tests.support import assert_close, make_frame, record_reads, write_parts
 
 FILES = 48
@@ -136,7 +135,7 @@ def test_the_scheduler_is_killed_and_the_fit_resumes(kind, expendable, data, cal
     with Processes() as processes:
         scheduler, _ = processes.scheduler(port), processes.worker(port)
         with Client(f"tcp://127.0.0.1:{port}") as doomed:
-            kill = partial(os.kill, scheduler.pid, signal.SIGKILL)
+            kill = partial(kill_after_a_pause, scheduler.pid)
             doomed.register_plugin(Fault(tmp_path / "fault", kill, at=reads * 3 // 4))
             with pytest.raises(
                 sr.ClusterError, match=f"connection to the scheduler at tcp://127.0.0.1:{port} was lost"
