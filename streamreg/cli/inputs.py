@@ -33,14 +33,16 @@ def models() -> dict[str, Any]:
 
 
 def data_of(arguments: Namespace) -> Any:
+    from streamreg.sources.formats import readers  # here, as `status` and `cancel` read no data
+
     options = dict(arguments.read) | ({"filters": parsed_filters(arguments.filter)} if arguments.filter else {})
     if not (options or arguments.format):
         return arguments.data or None
     if not arguments.data:
         raise ValueError("--format, --filter and --read need DATA: remembered sources are read as they were.")
     format = arguments.format or _format_of(arguments.data)
-    require_choice("--format", format, *(name.removeprefix("read_") for name in dir(sr) if name.startswith("read_")))
-    return _called(getattr(sr, f"read_{format}"), f"{format} data", arguments.data, **options)
+    require_choice("--format", format, *(name.removeprefix("read_") for name in sorted(readers())))
+    return _called(readers()[f"read_{format}"], f"{format} data", arguments.data, **options)
 
 
 def saved_model(arguments: Namespace) -> Any:

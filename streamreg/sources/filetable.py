@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from streamreg.batch import Batch, Field, Request, Schema, TableColumns
 from streamreg.errors import DataError, missing_values
 from streamreg.filesystem import File, Store
-from streamreg.sources.base import check_schema
+from streamreg.sources.base import Partition, check_schema
 from streamreg.sources.filters import Bounds, Filter, bound_filter, comparable, plain_filters
 from streamreg.sources.hive import constant_column, folder_values, hive_schema, hive_value
 from streamreg.sources.listing import Listing, Paths
@@ -95,6 +95,17 @@ class FileUnit:
             passes = self.filter.mask(TableColumns(table))
             table, rows = table.select([*request.fields]).filter(passes), pc.sum(passes).as_py() or 0
         return Batch(TableColumns(table), rows, self.url, start)
+
+
+class FilePartition(Partition):
+    """Rows of one file."""
+
+    __slots__ = ()
+    unit: FileUnit
+
+    @property
+    def remote(self) -> bool:  # type: ignore[override]
+        return self.unit.access.store.remote
 
 
 class FileTable(StoredSource):

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from streamreg.batch import Batch, Field, Request, Schema
 from streamreg.errors import DataError, require_choice, some
-from streamreg.sources.base import BATCH_BYTES, Partition
+from streamreg.sources.base import BATCH_BYTES
 from streamreg.sources.delimited import text
 from streamreg.sources.delimited.cells import NO_NUMBER, CellError, Style, as_labels, converted, not_a_number
 from streamreg.sources.delimited.dialect import Dialect, dialect_of
 from streamreg.sources.delimited.duck import read_cells
 from streamreg.sources.delimited.totals import Totals
 from streamreg.sources.delimited.writers import refuse_unfinished
-from streamreg.sources.filetable import FileTable, FileUnit
+from streamreg.sources.filetable import FilePartition, FileTable, FileUnit
 from streamreg.sources.listing import Paths
 from streamreg.sources.stored import Survey
 
@@ -108,17 +108,13 @@ def _read_as(style: Style, needed: Field | None) -> Style:
 
 
 @dataclass(repr=False, slots=True)
-class _CsvRows(Partition):
+class _CsvRows(FilePartition):
     """A whole file: with line breaks inside quotes, only reading from the start tells where rows begin."""
 
     unit: _CsvUnit
     dialect: Dialect
     nbytes: int
     rows: None = None
-
-    @property
-    def remote(self) -> bool:  # type: ignore[override]
-        return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
         styles, options = self.dialect.styles, self.unit.access.options

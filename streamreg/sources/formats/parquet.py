@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from streamreg.batch import LABEL_KINDS, Batch, Request, Schema, Stack
 from streamreg.errors import DataError, missing_values
 from streamreg.filesystem import File
-from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES, Partition
-from streamreg.sources.filetable import FileTable, FileUnit
+from streamreg.sources.base import BATCH_BYTES, PARTITION_BYTES
+from streamreg.sources.filetable import FilePartition, FileTable, FileUnit
 from streamreg.sources.filters import Bounds, comparable
 from streamreg.sources.footers import Columns, Footers, byte_ranges
 from streamreg.sources.groups import GroupReader
@@ -130,7 +130,7 @@ class ParquetUnit(FileUnit):
 
 
 @dataclass(repr=False, slots=True)
-class _Groups(Partition):
+class _Groups(FilePartition):
     """Consecutive row groups of one file."""
 
     unit: ParquetUnit
@@ -139,10 +139,6 @@ class _Groups(Partition):
     start: int
     rows: int | None
     nbytes: int
-
-    @property
-    def remote(self) -> bool:  # type: ignore[override]
-        return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
         # Short columns are coded later, many files at a time.
@@ -184,16 +180,12 @@ class _Groups(Partition):
 
 
 @dataclass(repr=False, slots=True)
-class _Unsurveyed(Partition):
+class _Unsurveyed(FilePartition):
     """A small file, which is checked as it is read. If it has no rows, it yields a batch of no columns."""
 
     unit: ParquetUnit
     nbytes: int
     rows: None = None
-
-    @property
-    def remote(self) -> bool:  # type: ignore[override]
-        return self.unit.access.store.remote
 
     def batches(self, request: Request) -> Iterator[Batch]:
         with self.unit.opened() as (reader, columns, handle):
