@@ -1,7 +1,8 @@
 """What the design hands to the maths: blocks of float64 numbers and category codes."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from itertools import count, repeat
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +16,7 @@ Label: TypeAlias = Any  # a str, int, float or bool
 
 # Sums of squares of numbers in this range, times weights, stay far inside what double-double can hold.
 LARGEST, SMALLEST = 1e90, 1e-90
+IN_PLACE_TYPES = tuple(map(np.dtype, ("f8", "i8", "f4", "i4")))
 
 
 def product(left: Floats, right: Floats) -> Floats:
@@ -30,11 +32,40 @@ class Codes(NamedTuple):
     labels: list[Label]
 
 
+def _some_rows(values: Floats, rows: Ints | slice) -> Floats:
+    if isinstance(rows, slice) or values.strides[0] >= values.strides[1]:
+        return values[rows]
+    return values.T.take(rows, axis=1).T
+
+
+@dataclass(frozen=True)
+class InPlace:
+    """The values of a block, left where they are in the columns of its batch."""
+
+    # For each run of columns after the ones: its place in `IN_PLACE_TYPES`, its address, the bytes from one row
+    # and from one column to the next, and its width.
+    runs: Ints
+    owners: list[Any]  # of that memory
+    start: int
+    stop: int
+    assemble: Callable[[], Floats]  # copies all those rows, once
+    chosen: Ints | None = None  # which of them count, in order
+
+    def __len__(self) -> int:
+        return self.stop - self.start if self.chosen is None else len(self.chosen)
+
+    def take(self, rows: Ints) -> "InPlace":
+        return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
+
+    def assembled(self) -> Floats:
+        return self.assemble() if self.chosen is None else _some_rows(self.assemble(), self.chosen)
+
+
 @dataclass
 class Block:
     """A few thousand complete rows, small enough to stay in the processor's cache."""
 
-    values: Floats  # rows × [1, numeric columns, targets], in C or Fortran order
+    matrix: Floats | InPlace  # rows × [1, numeric columns, targets]
     precision: Floats  # for each column of `values`, the relative spacing of the type it was stored in
     weights: Floats | None = None
     categories: dict[str, Codes] = field(default_factory=dict)
@@ -45,7 +76,14 @@ class Block:
     start: int = 0  # the position in its batch of the first row read
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.matrix)
+
+    @property
+    def values(self) -> Floats:
+        """The matrix as an array, in C or Fortran order."""
+        if isinstance(self.matrix, InPlace):
+            self.matrix = self.matrix.assembled()
+        return self.matrix
 
     @property
     def dropped(self) -> int:
@@ -53,9 +91,11 @@ class Block:
 
     def take(self, rows: Ints | slice) -> "Block":
         """Some of the rows."""
-        transposed = self.values.strides[0] < self.values.strides[1] and not isinstance(rows, slice)
+        matrix = self.matrix
         return Block(
-            self.values.T.take(rows, axis=1).T if transposed else self.values[rows],  # type: ignore[arg-type]
+            matrix.take(rows)
+            if isinstance(matrix, InPlace) and not isinstance(rows, slice)
+            else _some_rows(self.values, rows),
             self.precision,
             None if self.weights is None else self.weights[rows],
             {name: Codes(codes[rows], labels) for name, (codes, labels) in self.categories.items()},

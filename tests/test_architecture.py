@@ -11,7 +11,7 @@ MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
-SHARED = {"batch", "block", "errors", "sparse", "values"}
+SHARED = {"batch", "block", "compiling", "errors", "sparse", "values"}
 FILES = {"filesystem", "remote"}
 MATHS = {"moments", "solvers", "inference"}
 PASSES = {*FILES, *MATHS, "sources", "design", "engine", "store", "passes"}

@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -77,8 +78,9 @@ def test_large_data_agrees_with_the_oracle_in_any_order_and_cut(kind, weighted):
     expected = exact_fit(X, y, weights)
     # Repeating rows keeps the oracle quick and makes rounding errors add up instead of cancelling.
     for order in (np.repeat(np.arange(len(y)), 20), rng.permutation(np.tile(np.arange(len(y)), 20))):
-        for data in (X[order], da.from_array(X[order], chunks=(37_001, 4))):
-            model = sr.LinearRegression().fit(data, y[order], weights[order] if weighted else None)
+        for data, compiled in (X[order], False), (X[order], True), (da.from_array(X[order], chunks=(37_001, 4)), None):
+            with dask.config.set({"streamreg.compile": compiled}, num_workers=1 if compiled else None):
+                model = sr.LinearRegression().fit(data, y[order], weights[order] if weighted else None)
             assert_close(model.coef_, expected[1:])
             assert_close(model.coef_ * X.std(axis=0), expected[1:] * X.std(axis=0))
             assert model.intercept_ == pytest.approx(expected[0], rel=1e-9)

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from numpy.lib.stride_tricks import as_strided
 
 from streamreg.batch import Batch, Column, Tiles
-from streamreg.block import Floats, Mask
+from streamreg.block import Floats, InPlace, Mask
 from streamreg.design.design import Design
+from streamreg.design.in_place import is_addressable, located
 from streamreg.values import as_numbers, stored_precision
 
 MOST_ROWS = 1 << 16
@@ -21,22 +22,26 @@ _FEW_COPIES = 2  # are cheaper in numpy than handing the columns to Arrow
 Assemble: TypeAlias = Callable[[slice], Floats]
 
 
-def assembler(design: Design, batch: Batch) -> tuple[Assemble, Mask | None]:
-    """A function from rows to their matrix, with NaN for null; and rows that are already known to be dropped."""
+def assembler(design: Design, batch: Batch, in_place: bool) -> tuple[Callable[[slice], Floats | InPlace], Mask | None]:
+    """A function from rows to their matrix, with NaN for null; and rows that are already known to be dropped.
+
+    With `in_place`, the copy is put off where a compiled kernel could do without it.
+    """
+    prepare = _locator if in_place else _assembler
     if design.computes:  # a batch is bounded by what is stored, so computed columns are made a block at a time
-        return partial(_computed, design, batch), None
+        return partial(_computed, design, batch, prepare), None
     if batch.stack and batch.stack.names == design.plain_columns:
         return batch.stack.values.__getitem__, None
     pieces = _pieces(design, batch)
     holed = [i for i, piece in enumerate(pieces) if isinstance(piece, pa.Array) and piece.null_count]
     if not holed or design.missing != "drop":
-        return _assembler(pieces), None
+        return prepare(pieces), None
     # Arrow copies a column several times faster when it need not look for nulls, and those rows go anyway.
     complete = reduce(pc.and_, (pieces[i].is_valid() for i in holed))
     for i in holed:
         piece = pieces[i]
         pieces[i] = pa.Array.from_buffers(piece.type, len(piece), [None, piece.buffers()[1]], 0, piece.offset)
-    return _assembler(pieces), ~complete.to_numpy(zero_copy_only=False)
+    return prepare(pieces), ~complete.to_numpy(zero_copy_only=False)
 
 
 def _pieces(design: Design, batch: Batch) -> list[Column]:
@@ -46,8 +51,8 @@ def _pieces(design: Design, batch: Batch) -> list[Column]:
     return [piece for run in runs for piece in (run if isinstance(run, Tiles) else [run])]
 
 
-def _computed(design: Design, batch: Batch, rows: slice) -> Floats:
-    return _assembler(_pieces(design, batch.sliced(rows)))(slice(0, rows.stop - rows.start))
+def _computed(design: Design, batch: Batch, prepare: Callable[..., Any], rows: slice) -> Any:
+    return prepare(_pieces(design, batch.sliced(rows)))(slice(0, rows.stop - rows.start))
 
 
 def _numeric(column: Column) -> Column:
@@ -95,6 +100,20 @@ def _assembler(pieces: list[Column]) -> Assemble:
     if len(runs) > _FEW_COPIES and all(isinstance(p, pa.Array) or (p.ndim == 1 and p.flags.contiguous) for p in pieces):
         return partial(_from_arrow, pa.RecordBatch.from_arrays(pieces, [""] * len(pieces)))
     return partial(_from_numpy, runs)
+
+
+def _locator(pieces: list[Column]) -> Callable[[slice], Floats | InPlace]:
+    if not all(isinstance(piece, pa.Array | np.ndarray) for piece in pieces):  # sparse, and large if made dense
+        return _assembler(pieces)
+    pieces = [piece if is_addressable(piece) else as_floats(piece) for piece in pieces]
+    runs = np.array([located(run) for run in _rejoined(pieces)], np.intp)
+    length, assemble = min(map(len, pieces)), _assembler(pieces)
+
+    def locate(rows: slice) -> InPlace:
+        assert rows.stop <= length
+        return InPlace(runs, pieces, rows.start, rows.stop, cache(partial(assemble, rows)))
+
+    return locate
 
 
 def _rejoined(pieces: list[Column]) -> list[Column]:

@@ -30,7 +30,7 @@ def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterat
 
 
 def unscreened(
-    design: Design, batch: Batch, most_rows: int | None = None
+    design: Design, batch: Batch, most_rows: int | None = None, in_place: bool = False
 ) -> Iterator[tuple[Block, Callable[[Block], Block]]]:
     """Blocks whose `values` may still hold NaN or infinities, each with the function that deals with those.
 
@@ -38,7 +38,7 @@ def unscreened(
     """
     if not batch.rows:
         return
-    assemble, nulls = assembler(design, batch)
+    assemble, nulls = assembler(design, batch, in_place)
     precision = block_precision(design, batch)
     categories = {name: encode_levels(v, v.evaluate(batch), batch.origin) for name, v in design.categories.items()}
     time = design.forgetting and design.forgetting.column
@@ -49,11 +49,11 @@ def unscreened(
     incomplete = incomplete_rows(design, batch, categories | groups, weights, times, matrix)
     if nulls is not None:
         incomplete = nulls if incomplete is None else incomplete | nulls
-    count = -(-batch.rows // min(MOST_ROWS, most_rows or block_rows(design) * (4 if batch.stack else 1)))
+    count = -(-batch.rows // min(MOST_ROWS, most_rows or block_rows(design) * (4 if batch.stack or in_place else 1)))
     cuts = [slice(batch.rows * i // count, batch.rows * (i + 1) // count) for i in range(count)]
 
     def missing_in(column: int) -> int:
-        return sum(int(np.isnan(assemble(rows)[:, column]).sum()) for rows in cuts)
+        return sum(int(np.isnan(Block(assemble(rows), precision).values[:, column]).sum()) for rows in cuts)
 
     def screen(block: Block) -> Block:
         return _without(block, rows_with_nan(design, block.values, batch.origin, missing_in))

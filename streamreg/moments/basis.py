@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.linalg import lapack
 
-from streamreg.block import Floats, Ints, product
+from streamreg.block import Floats, InPlace, Ints, product
 from streamreg.moments.doubled import Doubled, exact_product, leading_bits, power_of_two_above, unshifted
 
 _LARGE_MEAN = 4.0  # in standard deviations
@@ -115,11 +115,17 @@ class Basis:
             gram[np.ix_(basis.suspects, basis.suspects)] = weighted_gram(residuals.T, weights)
         return (basis, gram) if not is_feature.any() or basis.suits(gram) else None
 
-    def gram(self, values: Floats, weights: Floats | None) -> tuple[Floats, Callable[[], None]]:
+    def gram(self, values: Floats | InPlace, weights: Floats | None) -> tuple[Floats, Callable[[], None]]:
         """The float64 sums of these rows in this basis, and a function that puts `values` back as they were.
 
         A few columns are changed in place, which spares a copy of all the others.
         """
+        if isinstance(values, InPlace):
+            if not len(self.delicate):
+                from streamreg.moments.tiles import tiled_gram
+
+                return tiled_gram(values, weights, self.shift, self.suspects, self.fits), lambda: None
+            values = values.assembled()
         changed = self._changed
         if len(self._shifted) * (4 if values.strides[0] < values.strides[1] else 16) > len(self.shift):
             values, changed = values - self.shift, changed[:0]

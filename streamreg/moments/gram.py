@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamreg.block import LARGEST, Floats
+from streamreg.block import LARGEST, Floats, InPlace
 from streamreg.moments.basis import Basis
 from streamreg.moments.doubled import Doubled, exact_gram, exact_product, power_of_two_above, unshifted
 
@@ -38,7 +38,7 @@ class GramAccumulator:
         if self._waiting_rows >= (self._least_rows if self._run else self._enough_rows):
             self._add_waiting()
 
-    def add_to_run(self, values: Floats, weights: Floats | None) -> bool:
+    def add_to_run(self, values: Floats | InPlace, weights: Floats | None) -> bool:
         """Count these rows now, if a run is under way and takes them. It takes none whose sums are not finite."""
         return self._run is not None and len(values) >= self._least_rows and self._run.add(values, weights)
 
@@ -87,7 +87,7 @@ class _Run:
         self._squares = first.diagonal().copy()
         self._check_above = _GROWTH * basis.squares(first)
 
-    def add(self, values: Floats, weights: Floats | None) -> bool:
+    def add(self, values: Floats | InPlace, weights: Floats | None) -> bool:
         """Count the rows and spoil `values`, unless the basis does not suit the total with them."""
         with np.errstate(all="ignore"):
             gram, restore = self._basis.gram(values, weights)

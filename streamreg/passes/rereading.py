@@ -50,7 +50,7 @@ class ResidualReader:
             if block.kept is not None:
                 rows = block.start + np.flatnonzero(block.kept)
             if self.columns is not None:
-                block.values, block.precision = block.values[:, self.columns], block.precision[self.columns]
+                block.matrix, block.precision = block.values[:, self.columns], block.precision[self.columns]
                 block.categories = {name: block.categories[name] for name in coding.design.categories}
             if block.times is not None and self.design.forgetting and self.present is not None:
                 decay = np.exp2(np.minimum((block.times - self.present) / self.design.forgetting.half_life, 1))

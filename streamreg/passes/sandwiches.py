@@ -66,7 +66,7 @@ def _sum_meat(
                 squares /= np.where(left > _FITTED_EXACTLY, left, np.inf)[:, None] ** power
             for meat, weights in zip(meats, squares.T, strict=True):
                 values = block.values if meat is meats[-1] else block.values.copy("K")  # it is written to
-                meat.add(replace(block, values=values, weights=weights))
+                meat.add(replace(block, matrix=values, weights=weights))
     return scores, *(meat.total() for meat in meats)
 
 

@@ -23,6 +23,7 @@ class Summing:
 
     design: Design
     earlier_rows: int = 0  # rows from memory are dealt to folds as if they followed those of earlier updates
+    in_place_bytes: float = 0  # batches up to this size are summed by the compiled kernel
 
     def __post_init__(self) -> None:
         remedy = 'Choose fewer features, or use solver="cg" or SGDRegressor, which keep no such sums.'
@@ -50,7 +51,8 @@ class Summing:
 
     def _add(self, accumulators: list[Accumulator | ForgettingAccumulator], batch: Batch, hopeful: bool) -> bool:
         """A call of its own, so that nothing refers to the batch while the next is decoded."""
-        for block, screen in unscreened(self.design, self._numbered(batch)):
+        in_place = hopeful and 8 * self.design.width * batch.rows <= self.in_place_bytes
+        for block, screen in unscreened(self.design, self._numbered(batch), in_place=in_place):
             for accumulator, rows in zip(accumulators, _by_fold(block, self.folds), strict=True):
                 if not (hopeful and isinstance(accumulator, Accumulator) and accumulator.add_if_finite(rows)):
                     screened = screen(rows)

@@ -1,70 +1,45 @@
-"""Row-by-row loops over CSR matrices, compiled by numba. Import this only when one is about to run.
+"""Row-by-row loops over CSR matrices. Compiled: see `streamreg.compiling` before importing it.
 
 Each costs the non-zeros of its rows, whatever the number of features.
 As in scipy, column numbers are trusted: sources check those that they read from files.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numpy as np
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from numba import njit
 
 from streamreg.block import Floats, Ints
-
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-_index: Any = np.uint64  # unsigned positions spare numba its check for negative indices
+from streamreg.compiling import compiled, prefetch, unsigned
 
 _RESCALE_BELOW = 1e-4
 _TINY = 1e-200
 _LOOK_AHEAD = 32  # entries
 
 
-def _compiled(function: _F) -> _F:
-    return cast(_F, njit(cache=True, nogil=True, error_model="numpy")(function))
-
-
-def _prefetch_address(context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, whole = builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        builder.call(prefetch, [pointer, whole(1), whole(3), whole(1)])  # to write, to keep, data
-
-    return types.void(types.uint64), generate
-
-
-_prefetch = intrinsic(_prefetch_address)
-
-
 def _fetch_ahead_of(table: Floats, columns: Ints, k: int) -> None:
     """Start loading the row of `table` that a later entry needs. Waiting for those is half of the time."""
-    later = columns[min(k + _index(_LOOK_AHEAD), _index(len(columns) - 1))]
-    _prefetch(_index(table.ctypes.data) + _index(table.strides[0]) * _index(later))
+    later = columns[min(k + unsigned(_LOOK_AHEAD), unsigned(len(columns) - 1))]
+    prefetch(unsigned(table.ctypes.data) + unsigned(table.strides[0]) * unsigned(later))
 
 
 _fetch_ahead = njit(inline="always")(_fetch_ahead_of)
 
 
-@_compiled
+@compiled
 def tally(starts: Ints, columns: Ints, values: Floats, targets: Floats, weights: Floats, sums: Floats) -> None:
     """Add Σx, Σx² and Σxy to the row of `sums` for each feature."""
     for row in range(len(weights)):
-        for k in range(_index(starts[row]), _index(starts[row + 1])):
+        for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
             _fetch_ahead(sums, columns, k)
-            j, weighted = _index(columns[k]), weights[row] * values[k]
+            j, weighted = unsigned(columns[k]), weights[row] * values[k]
             sums[j, 0] += weighted
             sums[j, 1] += weighted * values[k]
             sums[j, 2] += weighted * targets[row, 0]
         for target in range(1, targets.shape[1]):
-            for k in range(_index(starts[row]), _index(starts[row + 1])):
+            for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
                 sums[columns[k], 2 + target] += weights[row] * values[k] * targets[row, target]
 
 
-@_compiled
+@compiled
 def multiply(
     starts: Ints, columns: Ints, values: Floats, weights: Floats,
     coef: Floats, residuals: Floats, gradient: Floats,
@@ -72,18 +47,18 @@ def multiply(
     """Add X·coef to `residuals`, then XᵀS·residuals to `gradient`."""
     for row in range(len(weights)):
         residual = residuals[row]
-        for k in range(_index(starts[row]), _index(starts[row + 1])):
+        for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
             _fetch_ahead(coef, columns, k)
-            residual += values[k] * coef[_index(columns[k])]
+            residual += values[k] * coef[unsigned(columns[k])]
         residuals[row] = residual
     for row in range(len(weights)):  # a loop of its own is twice as fast: cache misses then overlap
         residual = residuals[row] * weights[row]
-        for k in range(_index(starts[row]), _index(starts[row + 1])):
+        for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
             _fetch_ahead(gradient, columns, k)
-            gradient[_index(columns[k])] += values[k] * residual
+            gradient[unsigned(columns[k])] += values[k] * residual
 
 
-@_compiled
+@compiled
 def textbook(
     starts: Ints, columns: Ints, values: Floats, targets: Floats, weights: Floats, order: Ints,
     batch: int, rates: Floats, first_averaged: int, penalty: float, intercept: bool,
@@ -101,8 +76,8 @@ def textbook(
         size = min(batch, len(order) - step * batch)
         for i in range(size):
             row, product = order[step * batch + i], 0.0
-            for k in range(_index(starts[row]), _index(starts[row + 1])):
-                product += values[k] * table[_index(columns[k]), 0]
+            for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
+                product += values[k] * table[unsigned(columns[k]), 0]
             residual = scale * product + bias - targets[row]
             error += weights[row] * residual * residual
             residuals[i] = 2 * rate * weights[row] * residual / size
@@ -113,8 +88,8 @@ def textbook(
             scale, scales = 1.0, 0.0
         for i in range(size):
             row, change = order[step * batch + i], residuals[i] / scale
-            for k in range(_index(starts[row]), _index(starts[row + 1])):
-                j = _index(columns[k])
+            for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
+                j = unsigned(columns[k])
                 table[j, 0] -= change * values[k]
                 table[j, 1] += change * values[k] * scales
             bias -= intercept * residuals[i]
@@ -125,7 +100,7 @@ def textbook(
     return error
 
 
-@_compiled
+@compiled
 def adaptive(
     starts: Ints, columns: Ints, values: Floats, targets: Floats, weights: Floats, order: Ints,
     batch: int, prior: float, scaled: bool, intercept: bool, table: Floats, scalars: Floats,
@@ -145,9 +120,9 @@ def adaptive(
         for i in range(size):
             row = order[first + i]
             share, residual, leverage, square = weights[row], targets[row] - bias, 0.0, 0.0
-            for k in range(_index(starts[row]), _index(starts[row + 1])):
+            for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
                 _fetch_ahead(table, columns, k)
-                j, part = _index(columns[k]), share * values[k] * values[k]
+                j, part = unsigned(columns[k]), share * values[k] * values[k]
                 residual -= values[k] * table[j, 0]
                 leverage += part / (table[j, 1] + part + prior)
                 square += part
@@ -165,8 +140,8 @@ def adaptive(
             pulls[i] = share * residual / max(1.0, overshoot)
         for i in range(size):
             row, pull = order[first + i], pulls[i]
-            for k in range(_index(starts[row]), _index(starts[row + 1])):
-                j, weighted = _index(columns[k]), weights[row] * values[k]
+            for k in range(unsigned(starts[row]), unsigned(starts[row + 1])):
+                j, weighted = unsigned(columns[k]), weights[row] * values[k]
                 coef, mass, total = table[j, 0], table[j, 1] + weighted * values[k], table[j, 2] + weighted
                 table[j, 0] = coef + pull * values[k] * (1 / (mass + prior) if scaled else shared)
                 table[j, 1], table[j, 2] = mass, total
@@ -176,11 +151,11 @@ def adaptive(
     return error
 
 
-@_compiled
+@compiled
 def add_to_rows(table: Floats, rows: Ints, factors: Floats, values: Floats) -> None:
     """Add each dense row of `values`, times its factor, to the given row of `table`."""
     for i in range(len(rows)):
-        _fetch_ahead(table, rows, _index(i))
-        row, factor = table[_index(rows[i])], factors[i]
+        _fetch_ahead(table, rows, unsigned(i))
+        row, factor = table[unsigned(rows[i])], factors[i]
         for j in range(len(row)):
             row[j] += factor * values[i, j]
