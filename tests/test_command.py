@@ -1,6 +1,7 @@
 """The `streamreg` command, as a user meets it."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import statsmodels.api as sm
 import streamreg as sr
 from streamreg.cli.inputs import models
 from streamreg.cli.main import main
+from streamreg.cli.startup import postponed
 from tests.clusters import COMMAND, Processes, eventually, free_port
 from tests.support import assert_close, exact_fit, frame_fit, make_frame, write_parts
 
@@ -42,10 +44,39 @@ def numbers(shown):
     return [shown["intercept"], *shown["coef"].values()]
 
 
+def printed_and_imported(line):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *line.split()], capture_output=True, text=True
+    )
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 def test_help_imports_nothing_heavy():
-    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
-    assert "exit codes" in done.stdout
-    assert not {"numpy", "dask", "pyarrow"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    printed, imported = printed_and_imported("--help")
+    assert "exit codes" in printed
+    assert not {"numpy", "dask", "pyarrow"} & imported
+
+
+@pytest.mark.usefixtures("run")
+def test_a_fit_imports_the_slowest_libraries_only_if_it_needs_them():
+    printed, imported = printed_and_imported("fit data -t y -o plain")
+    assert "LinearRegression on 200 rows" in printed
+    assert not {"scipy.stats._stats_py", "numba", "distributed", "zarr"} & imported
+    printed, imported = printed_and_imported("fit data -t y --model lasso -o lasso")
+    assert "Lasso on 200 rows" in printed
+    assert "scipy.stats._stats_py" in imported
+
+
+def test_a_postponed_module_loads_when_something_is_taken_from_it(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_load.py").write_text("import os; os.environ['LOADED'] = 'yes'; answer = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("LOADED", "no")
+    with postponed("slow_to_load"):
+        import slow_to_load
+
+        assert os.environ["LOADED"] == "no"
+        from slow_to_load import answer
+    assert answer == slow_to_load.answer == 42
 
 
 def test_fit_and_show(run, tmp_path):

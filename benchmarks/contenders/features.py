@@ -96,7 +96,8 @@ def _prepare(feature: str, data: Path, clock: Clock) -> tuple[Path, Path]:
 def start_up(clock: Clock) -> None:
     """Python, and importing the libraries that the command stands on."""
     libraries = "dask, fsspec, pandas, pyarrow.parquet, scipy.linalg, sklearn.base"
-    clock.command(script.PYTHON, "-c", f"import gc; gc.disable(); import {libraries}; gc.freeze()")
+    lean = "import gc, sys, types; gc.disable(); sys.modules['scipy.stats'] = types.ModuleType('unused')"
+    clock.command(script.PYTHON, "-c", f"{lean}; import {libraries}; gc.freeze()")
 
 
 def peer_in_python(peer: str, data: Path, line: list[float], clock: Clock) -> Any:
