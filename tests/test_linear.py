@@ -100,3 +100,16 @@ def test_a_feature_of_the_sums_can_be_the_target_but_not_both():
     assert_close(sr.LinearRegression(features=["b"]).fit(sums, "a"), exact_fit(frame[["b"]], frame["a"]))
     with pytest.raises(sr.DataError, match="'a' is a feature"):
         sr.LinearRegression().fit(sums, "a")
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, pd.DataFrame, lambda X: X[:, ::-1].copy()[:, ::-1]])
+@pytest.mark.parametrize("unused", [False, True])
+def test_predictions_for_one_array_still_notice_a_missing_value(form, unused):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = sr.LinearRegression().fit(form(X), np.column_stack([X @ [1, 2, 3] + 4, X @ [3, 2, 1]]))
+    model.coef_[:, 1] *= not unused
+    expected = X @ model.coef_.T + model.intercept_
+    np.testing.assert_allclose(model.predict(form(X)), expected, atol=1e-13)
+    X[7, 1] = np.nan
+    with pytest.raises(sr.DataError, match="missing"):
+        model.predict(form(X))

@@ -154,12 +154,16 @@ class Coding:
         dummies = sparse.csr_array((values[present], positions[present], starts), shape=(len(block), layout.size))
         return dummies if matrix is None else dummies + matrix
 
+    def by_column(self, width: int, coef: Floats, intercept: Floats) -> Floats:
+        """What each column of a block is multiplied by, for each target."""
+        dense = np.zeros((width, len(coef)))
+        dense[0], dense[self.layout.columns] = intercept, coef.T[self.layout.positions]
+        return dense
+
     def predict(self, block: Block, coef: Floats, intercept: Floats) -> Floats:
         """Rows × targets, from `coef` as targets × features. Unseen levels count as baselines."""
         layout = self.layout
-        dense = np.zeros((block.values.shape[1], len(coef)))
-        dense[0], dense[layout.columns] = intercept, coef.T[layout.positions]
-        predicted: Floats = np.dot(block.values, dense)
+        predicted: Floats = np.dot(block.values, self.by_column(block.values.shape[1], coef, intercept))
         for effect in layout.effects:
             positions = effect.positions(block.categories)
             multiplier = (positions >= 0) * block.values[:, effect.multiplier]

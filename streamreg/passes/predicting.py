@@ -8,14 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamreg.batch import Batch
-from streamreg.block import Block, Floats
+from streamreg.block import LARGEST, Block, Floats, product
+from streamreg.design.assembly import as_one_array
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
-from streamreg.design.encode import encode
+from streamreg.design.encode import block_rows, encode
 from streamreg.engine.lazy import lazy_number, lazy_rows
 from streamreg.engine.scan import plan, scan
 from streamreg.passes.summing import require_rows
 from streamreg.sources.base import Source
+
+_BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +32,20 @@ class Predictor:
     def __call__(self, block: Block) -> Floats:
         return self.coding.predict(block, self.coef, self.intercept)
 
+    def without_copying(self, design: Design, batch: Batch) -> Floats | None:
+        """The predictions for a batch that is one array, if they show that it has no value to refuse or drop."""
+        if not self.coef.all() or (values := as_one_array(design, batch)) is None:  # BLAS may skip a zero's column
+            return None
+        slopes = self.coding.by_column(design.width, self.coef, self.intercept)
+        with np.errstate(all="ignore"):
+            predicted = product(values, slopes[1:]) + slopes[0]
+        return predicted if np.abs(predicted).max(initial=0) < LARGEST else None
+
+
+def _blocks(design: Design, batch: Batch) -> Iterator[Block]:
+    """A product with a vector is so quick that the calls around it would cost as much on blocks of the usual size."""
+    return encode(design, batch, max(block_rows(design), _BLOCK_VALUES // design.width))
+
 
 @dataclass(frozen=True, repr=False)
 class RowFunction:
@@ -41,8 +58,11 @@ class RowFunction:
     allow_unseen: bool = False
 
     def of_batch(self, batch: Batch) -> Floats:
+        plain = self.function.without_copying(self.design, batch) if isinstance(self.function, Predictor) else None
+        if plain is not None:
+            return plain.reshape(batch.rows, *self.shape)
         result = np.full((batch.rows, *self.shape), np.nan)
-        for block in encode(self.design, batch):
+        for block in _blocks(self.design, batch):
             unseen = self.coding.unseen(block, batch.origin, self.allow_unseen)
             values = self.function(block)
             if unseen is not None:
@@ -91,7 +111,7 @@ class Errors(NamedTuple):
 def sum_errors(design: Design, predictor: Predictor, batches: Iterator[Batch]) -> Errors:
     total = Errors()
     for batch in batches:
-        for block in encode(design, batch):
+        for block in _blocks(design, batch):
             predictor.coding.unseen(block, batch.origin)
             weights = np.ones(len(block)) if block.weights is None else block.weights
             errors = Errors(len(block), block.dropped)
