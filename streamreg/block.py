@@ -46,19 +46,18 @@ class InPlace:
     # and from one column to the next, and its width.
     runs: Ints
     owners: list[Any]  # of that memory
-    start: int
-    stop: int
-    assemble: Callable[[], Floats]  # copies all those rows, once
-    chosen: Ints | None = None  # which of them count, in order
+    rows: Ints  # the places in those runs of the rows that count, rising
+    assemble: Callable[[], Floats]  # copies the rows that were there before any `take`, once
 
     def __len__(self) -> int:
-        return self.stop - self.start if self.chosen is None else len(self.chosen)
+        return len(self.rows)
 
     def take(self, rows: Ints) -> "InPlace":
-        return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
+        return replace(self, rows=self.rows[rows])
 
     def assembled(self) -> Floats:
-        return self.assemble() if self.chosen is None else _some_rows(self.assemble(), self.chosen)
+        values = self.assemble()
+        return values if len(values) == len(self) else _some_rows(values, self.rows)
 
 
 @dataclass
@@ -90,7 +89,7 @@ class Block:
         return 0 if self.kept is None else len(self.kept) - len(self)
 
     def take(self, rows: Ints | slice) -> "Block":
-        """Some of the rows."""
+        """Some of the rows, in order."""
         matrix = self.matrix
         return Block(
             matrix.take(rows)

@@ -18,7 +18,7 @@ def of(run: Callable[[Clock], Any]) -> Contender:
 def _profiled(run: Callable[[Clock], Any], clock: Clock) -> None:
     from streamreg.design import assembly
     from streamreg.engine.tasks import Work
-    from streamreg.moments import basis
+    from streamreg.moments import basis, tiles
 
     spans: list[tuple[int, str, float]] = []
 
@@ -37,9 +37,10 @@ def _profiled(run: Callable[[Clock], Any], clock: Clock) -> None:
     Work._batches = batches
     assembly._from_arrow = timed("copying", assembly._from_arrow)
     assembly._from_numpy = timed("copying", assembly._from_numpy)
-    basis.product = timed("BLAS", basis.product)
+    basis.product = timed("multiplying", basis.product)
+    tiles.tiled_gram = timed("multiplying", tiles.tiled_gram)
     run(clock)
-    shares: Counter[str] = Counter(dict.fromkeys(("decoding", "copying", "BLAS"), 0))
+    shares: Counter[str] = Counter(dict.fromkeys(("decoding", "copying", "multiplying"), 0))
     for number, step, seconds in spans:
         if clock.runs[number] == min(clock.runs):
             shares[step] += seconds / THREADS / clock.runs[number]

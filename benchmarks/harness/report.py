@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from benchmarks.harness.runner import Result
 
 HEADER = """\
-| case | contender | time | runs | peak memory | error | speed-up | notes |
-|---|---|--:|--:|--:|--:|--:|---|"""
+| case | contender | time | first run | runs | peak memory | error | speed-up | notes |
+|---|---|--:|--:|--:|--:|--:|--:|---|"""
 
 
 def rows(case_name: str, results: Sequence[Result]) -> Iterator[str]:
@@ -26,6 +26,7 @@ def rows(case_name: str, results: Sequence[Result]) -> Iterator[str]:
             "" if index else case_name,
             who.name,
             _duration(result.seconds) if result.seconds else "",
+            _duration(result.first_seconds) if result.first_seconds else "",
             str(result.runs or ""),
             f"{result.peak_bytes / 1e6:,.0f} MB" if result.peak_bytes else "",
             "" if result.error is None else f"{result.error:.0e}",

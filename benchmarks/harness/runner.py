@@ -28,6 +28,7 @@ class Result:
     status: Literal["ok", "wrong", "skipped", "failed", "timed out"]
     note: str = ""
     seconds: float | None = None
+    first_seconds: float | None = None
     runs: int | None = None
     peak_bytes: int | None = None
     error: float | None = None
@@ -65,6 +66,7 @@ def measure(case: Case, contender: Contender, data: Data, timeout: float) -> Res
         "ok" if error is None or error <= case.tolerance else "wrong",
         clock.note,
         min(clock.runs),
+        clock.runs[0],
         len(clock.runs),
         clock.peak_bytes,
         error,

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.lib.stride_tricks import as_strided
 
 from streamreg.batch import Batch, Column, TableColumns, Tiles
-from streamreg.block import Floats, InPlace, Mask
+from streamreg.block import Floats, InPlace, Ints, Mask
 from streamreg.design.design import Design
 from streamreg.design.in_place import is_addressable, located
 from streamreg.values import as_numbers, stored_precision
@@ -99,6 +99,11 @@ def block_precision(design: Design, batch: Batch) -> Floats:
 
 
 @cache
+def _places() -> Ints:
+    return np.arange(MOST_ROWS)
+
+
+@cache
 def _ones() -> pa.Array:
     return pa.array(np.ones(MOST_ROWS))
 
@@ -120,7 +125,9 @@ def _locator(pieces: list[Column]) -> Callable[[slice], Floats | InPlace]:
 
     def locate(rows: slice) -> InPlace:
         assert rows.stop <= length
-        return InPlace(runs, pieces, rows.start, rows.stop, cache(partial(assemble, rows)))
+        moved = runs.copy()
+        moved[:, 1] += rows.start * runs[:, 2]
+        return InPlace(moved, pieces, _places()[: rows.stop - rows.start], cache(partial(assemble, rows)))
 
     return locate
 

@@ -18,18 +18,17 @@ _LINE_BYTES = 64
 _SIZES = tuple(kind.itemsize for kind in IN_PLACE_TYPES)
 
 
-def tiled_gram(rows: InPlace, weights: Floats | None, shift: Floats, suspects: Ints, fits: Floats) -> Floats:
+def tiled_gram(block: InPlace, weights: Floats | None, shift: Floats, suspects: Ints, fits: Floats) -> Floats:
     """The sums of the shifted rows, with each of the `suspects` less its `fits` on the other columns."""
     width = len(shift)
-    assert width == 1 + rows.runs[:, -1].sum()
+    assert width == 1 + block.runs[:, -1].sum()
     padded = width + -width % 3
     # Columns start on cache lines, each a line out of step with the last, or they would compete for one place.
     space = np.zeros(padded * (_TILE_ROWS + 8) + 8)
     tile = space[-space.ctypes.data % _LINE_BYTES // 8 :][: len(space) - 8].reshape(padded, -1)
     gram, ahead = np.zeros((padded, padded)), np.zeros(width - 1, np.intp)
-    places = np.arange(rows.start, rows.stop) if rows.chosen is None else rows.start + rows.chosen
     roots = np.empty(0) if weights is None else np.sqrt(weights)
-    _sum_tiles(gram, tile, ahead, rows.runs, places, roots, shift, suspects, fits)
+    _sum_tiles(gram, tile, ahead, block.runs, block.rows, roots, shift, suspects, fits)
     return gram[:width, :width]
 
 
