@@ -6,6 +6,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 
@@ -30,6 +31,10 @@ def main():
     for data in ("few", "many", "trips.csv", "trips.zarr", trips):
         model = sr.LinearRegression().fit(data, "fare")
         np.testing.assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-10)
+    with dask.config.set({"streamreg.compile": True}):
+        model = sr.LinearRegression().fit(np.tile(X[:, 1:], (20, 1)), np.tile(trips["fare"], 20))
+    np.testing.assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-10)
+    assert "streamreg.moments.tiles" in sys.modules
     command = Path(sys.executable).with_name("streamreg")
     for data, *where in (["trips.csv"], ["few"], ["few", "--workers", "2"]):
         fit = [command, "fit", data, "--target", "fare", "-o", "fare.streamreg", "--overwrite", "--json", *where]

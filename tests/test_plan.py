@@ -69,3 +69,10 @@ def test_a_standardised_ridge_is_planned_in_one_pass_however_wide():
     X, y = sparse.eye_array(1100, format="csr"), np.arange(1100.0)
     assert sr.plan(X, y, estimator=sr.Ridge()).solver == "cg"
     assert sr.plan(X, y, estimator=sr.Ridge(standardize=True)).solver == "direct"
+
+
+def test_the_projected_memory_counts_the_compiled_kernel(tmp_path):
+    write_parts(make_frame(), tmp_path)
+    plain = sr.plan(tmp_path, "y").memory
+    with dask.config.set({"streamreg.compile": True}):
+        assert sr.plan(tmp_path, "y").memory - plain == 100 << 20

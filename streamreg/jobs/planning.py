@@ -11,6 +11,7 @@ from streamreg.estimators.linear import LinearRegression
 from streamreg.moments.normal import solving_bytes
 from streamreg.passes.counting import segment_count
 from streamreg.passes.designing import first_request, table_of
+from streamreg.passes.kernel_choice import KERNEL_BYTES, in_place_bytes
 from streamreg.passes.summing import Summing
 from streamreg.solvers.sketch import NARROW
 from streamreg.sources.base import PARTITION_BYTES
@@ -66,7 +67,8 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
     packs = [pack for group in groups for pack in tasks.pack(group, tasks.task_bytes(cost, threads, least), least)]
     decoded = min(PARTITION_BYTES, max((partition.nbytes for partition in partitions), default=0))
     per_thread = _THREAD_BYTES + decoded * 3 // 2 + state_a_thread
-    here = _LIBRARY_BYTES + _PARTITION_BYTES * len(partitions) + state_here
+    libraries = _LIBRARY_BYTES + (KERNEL_BYTES if solver == "direct" and in_place_bytes(design, nbytes) else 0)
+    here = (_LIBRARY_BYTES if client else libraries) + _PARTITION_BYTES * len(partitions) + state_here
     counted = all(partition.rows is not None for partition in partitions)
     return Plan(
         rows=sum(partition.rows or 0 for partition in partitions) if counted else None,
@@ -78,7 +80,7 @@ def plan(X: Any, y: Any = None, sample_weight: Any = None, *, estimator: Any = N
         solver=solver,
         memory=here if client else here + per_thread * min(threads, len(packs)),
         memory_per_thread=per_thread,
-        worker_memory=_LIBRARY_BYTES + per_thread * max(client.nthreads().values()) if client else None,
+        worker_memory=libraries + per_thread * max(client.nthreads().values()) if client else None,
     )
 
 

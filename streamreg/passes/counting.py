@@ -12,7 +12,7 @@ from streamreg.engine.scan import plan, scan, scan_groups
 from streamreg.engine.tasks import cost
 from streamreg.errors import DataError
 from streamreg.moments.sums import add_pairwise
-from streamreg.passes.kernel_choice import in_place_bytes
+from streamreg.passes.kernel_choice import choose_kernel
 from streamreg.passes.review import Found, additions_only, confirm_unchanged, review
 from streamreg.passes.skipping import survey_and_read
 from streamreg.passes.summing import Summing
@@ -43,7 +43,7 @@ def add_rows(moments: Moments, source: Source, design: Design, request: Request)
     """Add rows that have no identity, such as arrays. `design` is the model's, adapted to the source."""
     earlier = sum(sums.rows + sums.dropped for s in moments.segments if not s.entries for sums in s.tally)
     partitions = plan(source, request)
-    summing = Summing(design, earlier, in_place_bytes(design, partitions))
+    summing = Summing(design, earlier, choose_kernel(design, partitions))
     tally = scan(partitions, request, summing, summing.merge, summing.least_bytes)
     if moments.segments and not any(sums.rows or sums.dropped for sums in tally):
         return moments, None
@@ -96,8 +96,8 @@ def _count(
     request: Request,
     on_progress: Callable[[Callable[[], Moments]], None] | None = None,
 ) -> Counted:
-    parts = [part for found in (stale | new).values() for part in found.parts]
-    summing = Summing(moments.design, in_place_bytes=in_place_bytes(moments.design, parts))
+    parts = (part for found in (stale | new).values() for part in found.parts)
+    summing = Summing(moments.design, in_place_bytes=choose_kernel(moments.design, parts))
     groups = _segments(stale, summing)
     first_new = len(groups)
     groups += _segments(new, summing)
