@@ -16,7 +16,6 @@ Label: TypeAlias = Any  # a str, int, float or bool
 
 # Sums of squares of numbers in this range, times weights, stay far inside what double-double can hold.
 LARGEST, SMALLEST = 1e90, 1e-90
-IN_PLACE_TYPES = tuple(map(np.dtype, ("f8", "i8", "f4", "i4")))
 
 
 def product(left: Floats, right: Floats) -> Floats:
@@ -42,8 +41,8 @@ def _some_rows(values: Floats, rows: Ints | slice) -> Floats:
 class InPlace:
     """The values of a block, left where they are in the columns of its batch."""
 
-    # For each run of columns after the ones: its place in `IN_PLACE_TYPES`, its address, the bytes from one row
-    # and from one column to the next, and its width.
+    # For each run of columns after the ones: the size of a number (8 or 4, negated for integers), its address,
+    # the bytes from one row and from one column to the next, and its width.
     runs: Ints
     owners: list[Any]  # of that memory
     rows: Ints  # the places in those runs of the rows that count, rising

@@ -1,7 +1,7 @@
 """What the kernels need of numba. Import a kernel only when it is about to run: that takes 0.5 s and 100 MB."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,10 +18,12 @@ _BYTE, _WHOLE = ir.IntType(8), ir.IntType(32)
 
 def compiled(function: _F, reordering: bool = False) -> _F:
     """Machine code that frees the GIL. `reordering` lets sums be made in any order, and so in vector registers."""
-    kernel = njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"} if reordering else False)(function)
-    with suppress(RuntimeError):  # no folder is writable, as in many containers, so each process compiles anew
-        kernel.enable_caching()
-    return cast(_F, kernel)
+    fastmath = {"reassoc", "contract"} if reordering else False
+    jit = partial(njit, function, nogil=True, error_model="numpy", fastmath=fastmath)
+    try:
+        return cast(_F, jit(cache=True))
+    except RuntimeError:  # no folder is writable, as in many containers, so each process compiles anew
+        return cast(_F, jit())
 
 
 def _prefetch(context: Any, address: Any) -> Any:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import streamreg as sr
 from streamreg.compiling import compiled
-from streamreg.moments import tiles
+from streamreg.moments import fallback, tiles
 from streamreg.passes import kernel_choice
 from tests.support import assert_close, write_parts
 
@@ -62,7 +62,7 @@ LAYOUTS = {
     "backwards": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
     "every other": lambda X: np.repeat(np.repeat(X, 2, axis=0), 2, axis=1)[::2, ::2],
     "unaligned": unaligned,
-    "big-endian": lambda X: X.astype(">f8"),
+    "big-endian columns": lambda X: pd.DataFrame(X.astype(">f8")),
     "float32": lambda X: X.astype("f4"),
     "int32 columns": lambda X: np.asfortranarray(X, "i4"),
     "int64": lambda X: X.astype("i8"),
@@ -86,7 +86,7 @@ def test_any_width_weights_and_missing_rows(forced):
     def check(seed, width, weighted, holed, noise):
         rng = np.random.default_rng(seed)
         X, y = problem(width, seed, ROWS + seed % 1000, noise)
-        weights = rng.exponential(size=len(y)) if weighted else np.ones(len(y))
+        weights = rng.exponential(size=len(y)) * (rng.random(len(y)) > 0.01) if weighted else np.ones(len(y))
         absent = rng.random(X.shape) < 0.01 * holed
         columns = {f"x{j}": pa.array(X[:, j], mask=absent[:, j]) for j in range(width)} | {"y": y}
         table = pa.table(columns | ({"w": weights} if weighted else {}))
@@ -147,6 +147,24 @@ def test_workers_follow_the_choice_of_the_client(client, tmp_path):
     with dask.config.set({"streamreg.compile": True}):
         assert_close(sr.LinearRegression().fit(tmp_path, "y"), least_squares(X, y))
     assert any(client.run(lambda: "streamreg.moments.tiles" in __import__("sys").modules).values())
+
+
+@pytest.mark.usefixtures("forced")
+def test_a_fit_outlives_a_kernel_that_cannot_be_loaded(monkeypatch):
+    def damaged(*_):
+        raise EOFError("Ran out of input")
+
+    monkeypatch.setattr(tiles, "_sum_tiles", damaged)
+    monkeypatch.setattr(fallback, "_failed", False)
+    X, y = problem(3, rows=4 * ROWS)
+    with pytest.warns(RuntimeWarning, match="Ran out of input.*NUMBA_CACHE_DIR") as warned:
+        assert_close(sr.LinearRegression().fit(X, y), least_squares(X, y))
+    assert len(warned) == 1
+
+
+def test_the_setting_is_true_or_false():
+    with dask.config.set({"streamreg.compile": "off"}), pytest.raises(ValueError, match="True, False or unset"):
+        sr.LinearRegression().fit(*problem(2, rows=10))
 
 
 def test_a_kernel_runs_where_it_cannot_be_cached():

@@ -117,8 +117,8 @@ def _assembler(pieces: list[Column]) -> Assemble:
 
 
 def _locator(pieces: list[Column]) -> Callable[[slice], Floats | InPlace]:
-    if not all(isinstance(piece, pa.Array | np.ndarray) for piece in pieces):  # sparse, and large if made dense
-        return _assembler(pieces)
+    if not all(isinstance(piece, pa.Array) or piece.ndim == 1 or is_addressable(piece) for piece in pieces):
+        return _assembler(pieces)  # a run of another type, or a sparse one, is best converted a block at a time
     pieces = [piece if is_addressable(piece) else as_floats(piece) for piece in pieces]
     runs = np.array([located(run) for run in _rejoined(pieces)], np.intp)
     length, assemble = min(map(len, pieces)), _assembler(pieces)

@@ -4,16 +4,15 @@ import numpy as np
 import pyarrow as pa
 
 from streamreg.batch import Column
-from streamreg.block import IN_PLACE_TYPES
 
-_NUMPY_KINDS = {kind: place for place, kind in enumerate(IN_PLACE_TYPES)}
-_ARROW_KINDS = {pa.from_numpy_dtype(kind).id: place for kind, place in _NUMPY_KINDS.items()}
+_NUMPY_KINDS = {np.dtype("f8"): 8, np.dtype("i8"): -8, np.dtype("f4"): 4, np.dtype("i4"): -4}
+_ARROW_KINDS = {pa.from_numpy_dtype(dtype).id: kind for dtype, kind in _NUMPY_KINDS.items()}
 
 
 def is_addressable(piece: Column) -> bool:
-    if isinstance(piece, np.ndarray):
-        return piece.dtype in _NUMPY_KINDS
-    return piece.type.id in _ARROW_KINDS and not piece.null_count
+    if isinstance(piece, pa.Array):
+        return piece.type.id in _ARROW_KINDS and not piece.null_count
+    return isinstance(piece, np.ndarray) and piece.dtype in _NUMPY_KINDS
 
 
 def located(piece: Column) -> tuple[int, ...]:

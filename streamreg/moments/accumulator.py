@@ -31,8 +31,7 @@ class Accumulator:
 
         That spares a pass over it. False means that nothing was counted: screen the block, then `add` it.
         """
-        all_weigh = block.weights is None or block.weights.all()
-        if self._levels or not all_weigh or not self._gram.add_to_run(block.matrix, block.weights):
+        if self._levels or not self._gram.add_to_run(block.matrix, block.weights):
             return False
         self._count(block)
         return True

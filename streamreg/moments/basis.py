@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from streamreg.block import Floats, InPlace, Ints, product
 from streamreg.moments.doubled import Doubled, exact_product, leading_bits, power_of_two_above, unshifted
+from streamreg.moments.fallback import gram_in_place
 
 _LARGE_MEAN = 4.0  # in standard deviations
 # Shares of a column's variance that the other columns leave unexplained:
@@ -121,10 +122,9 @@ class Basis:
         A few columns are changed in place, which spares a copy of all the others.
         """
         if isinstance(values, InPlace):
-            if not len(self.delicate):
-                from streamreg.moments.tiles import tiled_gram
-
-                return tiled_gram(values, weights, self.shift, self.suspects, self.fits), lambda: None
+            gram = None if len(self.delicate) else gram_in_place(values, weights, self.shift, self.suspects, self.fits)
+            if gram is not None:
+                return gram, lambda: None
             values = values.assembled()
         changed = self._changed
         if len(self._shifted) * (4 if values.strides[0] < values.strides[1] else 16) > len(self.shift):

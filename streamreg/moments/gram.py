@@ -1,4 +1,4 @@
-"""The kernel: double-double sums of ZᵀZ at nearly the speed of one BLAS call."""
+"""Double-double sums of ZᵀZ, at nearly the speed of float64 ones."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _CAREFUL_BLOCKS = 8  # blocks on the careful path before a basis is tried again
 class GramAccumulator:
     """Sums blocks whose first column is ones and whose last `targets` columns are targets.
 
-    Blocks go through a `Basis` and one BLAS call while the running total stays well conditioned in it.
+    Blocks go through a `Basis` and one float64 product while the running total stays well conditioned in it.
     A bound that holds for each such run holds for their sum, so a run that fails only starts a new one.
     """
 

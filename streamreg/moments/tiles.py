@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from streamreg.block import IN_PLACE_TYPES, Floats, InPlace, Ints
+from streamreg.block import Floats, InPlace, Ints
 from streamreg.compiling import compiled, number_at, prefetch, unsigned
 
 _TILE_ROWS = 512
 _STRIP_ROWS = 32  # of data in row order, copied together while their cache lines are at hand
 _LINE_BYTES = 64
-_SIZES = tuple(kind.itemsize for kind in IN_PLACE_TYPES)
 
 
 def tiled_gram(block: InPlace, weights: Floats | None, shift: Floats, suspects: Ints, fits: Floats) -> Floats:
@@ -41,13 +40,13 @@ def _sum_tiles(
         rows = places[first : first + _TILE_ROWS]
         for i in range(len(rows)):
             tile[0, i] = roots[first + i] if len(roots) else 1.0
-        column = 1
+        column: Any = np.intp(1)  # a plain 1 would have `_copy` compiled again for that constant
         for run in runs:
-            if run[0] == 0:
+            if run[0] == 8:
                 _copy(tile, ahead, column, run, rows, shift, np.float64(0))
-            elif run[0] == 1:
+            elif run[0] == -8:
                 _copy(tile, ahead, column, run, rows, shift, np.int64(0))
-            elif run[0] == 2:
+            elif run[0] == 4:
                 _copy(tile, ahead, column, run, rows, shift, np.float32(0))
             else:
                 _copy(tile, ahead, column, run, rows, shift, np.int32(0))
@@ -65,7 +64,7 @@ def _sum_tiles(
 @compiled
 def _copy(tile: Floats, ahead: Ints, column: int, run: Ints, rows: Ints, shift: Floats, like: Any) -> None:
     """Put a run's shifted rows in the tile, each times the tile's first column. Note in `ahead` what comes next."""
-    size, address, down, across, width = _SIZES[run[0]], run[1], run[2], run[3], run[4]
+    size, address, down, across, width = abs(run[0]), run[1], run[2], run[3], run[4]
     by_row = abs(across) < abs(down)
     dense = down == size and rows[-1] - rows[0] == len(rows) - 1
     strip = _STRIP_ROWS if by_row else _TILE_ROWS

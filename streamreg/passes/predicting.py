@@ -33,7 +33,7 @@ class Predictor:
         return self.coding.predict(block, self.coef, self.intercept)
 
     def without_copying(self, design: Design, batch: Batch) -> Floats | None:
-        """The predictions for a batch that is one array, if they show that it has no value to refuse or drop."""
+        """The predictions for a batch that is one array, if they show that it has no NaN or infinity."""
         if not self.coef.all() or (values := as_one_array(design, batch)) is None:  # BLAS may skip a zero's column
             return None
         slopes = self.coding.by_column(design.width, self.coef, self.intercept)
