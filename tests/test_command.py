@@ -58,10 +58,13 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.usefixtures("run")
-def test_a_fit_imports_the_slowest_libraries_only_if_it_needs_them():
+def test_a_command_imports_the_slowest_libraries_only_if_it_needs_them():
     printed, imported = printed_and_imported("fit data -t y -o plain")
     assert "LinearRegression on 200 rows" in printed
     assert not {"scipy.stats._stats_py", "numba", "distributed", "zarr"} & imported
+    printed, imported = printed_and_imported("score plain data")
+    assert "R² = 0.9" in printed
+    assert not {"dask.array", "distributed"} & imported
     printed, imported = printed_and_imported("fit data -t y --model lasso -o lasso")
     assert "Lasso on 200 rows" in printed
     assert "scipy.stats._stats_py" in imported

@@ -126,7 +126,7 @@ def predict(arguments: Namespace) -> None:
 def score(arguments: Namespace) -> None:
     model, data = saved_model(arguments), data_of(arguments)
     with connected(arguments):
-        r_squared = float(model.score(data, sample_weight=arguments.weight))
+        r_squared = model.score(data, sample_weight=arguments.weight, compute=True)
     report(arguments, {"r2": r_squared}, f"R² = {r_squared:.8g}")
 
 

@@ -191,15 +191,15 @@ class LinearModel(Plotting, RegressorMixin, BaseEstimator):  # type: ignore[misc
         prediction = self._prediction(data, unseen)
         return write_predictions(data.source, prediction, keys, destination, overwrite, storage_options)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """R², averaged over targets: a float for data in memory, and a lazy dask scalar otherwise.
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, compute: bool = False) -> Any:
+        """R², averaged over targets: a float for data in memory or with `compute`, and otherwise a lazy dask scalar.
 
         For a table, `y` defaults to the target of the fit. Rows count equally unless weights are given.
         """
         predictor = self._current()
         data = open_data(X, y, sample_weight)
         unweighted = replace(predictor.coding.design, weight=None, forgetting=None, folds=None)
-        return r_squared(data.source, design_for_rows(unweighted, data, type(self).__name__), predictor)
+        return r_squared(data.source, design_for_rows(unweighted, data, type(self).__name__), predictor, compute)
 
     @property
     def _revisions(self) -> Revisions:

@@ -131,14 +131,14 @@ def _r_squared(origin: str, errors: Errors) -> float:
     return float(1 - unexplained.mean())
 
 
-def r_squared(source: Source, design: Design, predictor: Predictor) -> Any:
-    """A float for data in memory, and a lazy dask scalar otherwise."""
+def r_squared(source: Source, design: Design, predictor: Predictor, compute: bool) -> Any:
+    """A float for data in memory or with `compute`, and a lazy dask scalar otherwise."""
     request = design.request()
     partitions, fold, finish = (
         plan(source, request),
         partial(sum_errors, design, predictor),
         partial(_r_squared, str(source)),
     )
-    if source.in_memory:
+    if compute or source.in_memory:
         return finish(scan(partitions, request, fold))
     return lazy_number(partitions, request, fold, finish)
