@@ -120,6 +120,7 @@ def test_workers_of_1_gb_fit_more_than_they_could_hold(kind, expendable, tmp_pat
     expected = model.fit(tmp_path, "y")
     with Client(expendable) as client:
         client.wait_for_workers(2, timeout=120)
+        client.restart(timeout=120)  # a peak lasts as long as its process, and an earlier fit may load the kernel
         client.register_plugin(Fault(tmp_path / ".log"))
         before = client.run(_peak)
         assert_same(MODELS[kind]().set_params(max_iter=1).fit(tmp_path, "y"), expected)
