@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.lib.stride_tricks import as_strided
 
-from streamreg.batch import Batch, Column, TableColumns, Tiles
+from streamreg.batch import Batch, Column, Tiles
 from streamreg.block import Floats, InPlace, Ints, Mask
 from streamreg.design.design import Design
 from streamreg.design.in_place import is_addressable, located
@@ -46,11 +46,11 @@ def assembler(design: Design, batch: Batch, in_place: bool) -> tuple[Callable[[s
 
 def as_one_array(design: Design, batch: Batch) -> Floats | None:
     """The matrix without its ones, if the batch already holds it as one float64 array. It is not screened."""
-    if design.computes or design.categories or design.sparse or isinstance(batch.columns, TableColumns):
+    floats = all(isinstance(column, np.ndarray) and column.dtype == float for column in batch.columns.values())
+    if not floats or design.computes or design.categories or design.sparse:
         return None
     runs = _rejoined(_pieces(design, batch))
-    whole = len(runs) == 1 and isinstance(runs[0], np.ndarray) and runs[0].ndim == 2 and runs[0].dtype == float
-    return runs[0] if whole else None
+    return runs[0] if len(runs) == 1 and runs[0].ndim == 2 else None
 
 
 def _pieces(design: Design, batch: Batch) -> list[Column]:

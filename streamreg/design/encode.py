@@ -24,6 +24,11 @@ def block_rows(design: Design) -> int:
     return min(MOST_ROWS, max(least, values // design.width))
 
 
+def large_block_rows(design: Design) -> int:
+    """For passes whose products are so quick that the calls around them, which hold the GIL, would cost as much."""
+    return max(1, (1 << 20) // design.width)
+
+
 def encode(design: Design, batch: Batch, most_rows: int | None = None) -> Iterator[Block]:
     """The batch's rows in order, `block_rows` or `most_rows` at a time. The caller owns the `values` of each block."""
     return (screen(block) for block, screen in unscreened(design, replace(batch, stack=None), most_rows))

@@ -22,6 +22,6 @@ def gram_in_place(block: InPlace, weights: Floats | None, shift: Floats, suspect
             f"numba cannot run the compiled kernel ({error!r}), so BLAS makes the same sums more slowly. Point "
             'NUMBA_CACHE_DIR at a new folder, or turn the kernel off: dask.config.set({"streamreg.compile": False}).',
             RuntimeWarning,
-            stacklevel=1,
+            stacklevel=1,  # not `errors.warn`: the tests fail on a RuntimeWarning only if it points into streamreg
         )
         return None

@@ -11,11 +11,8 @@ from streamreg.batch import Batch
 from streamreg.block import Block, Floats, Ints
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
-from streamreg.design.encode import encode
+from streamreg.design.encode import encode, large_block_rows
 from streamreg.solvers.rows import Rows
-
-# Each block costs a few dozen calls that hold the GIL. Very wide blocks must still be small in memory.
-_BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +21,7 @@ class RowReader:
     coding: Coding
 
     def blocks(self, batch: Batch) -> Iterator[Block]:
-        return encode(self.design, batch, max(1, _BLOCK_VALUES // self.design.width))
+        return encode(self.design, batch, large_block_rows(self.design))  # few rows, if they are very wide
 
     def rows(self, block: Block) -> Rows | None:
         """The rows of a block that have any weight."""

@@ -12,13 +12,11 @@ from streamreg.block import LARGEST, Block, Floats, product
 from streamreg.design.assembly import as_one_array
 from streamreg.design.coding import Coding
 from streamreg.design.design import Design
-from streamreg.design.encode import block_rows, encode
+from streamreg.design.encode import block_rows, encode, large_block_rows
 from streamreg.engine.lazy import lazy_number, lazy_rows
 from streamreg.engine.scan import plan, scan
 from streamreg.passes.summing import require_rows
 from streamreg.sources.base import Source
-
-_BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,8 +41,7 @@ class Predictor:
 
 
 def _blocks(design: Design, batch: Batch) -> Iterator[Block]:
-    """A product with a vector is so quick that the calls around it would cost as much on blocks of the usual size."""
-    return encode(design, batch, max(block_rows(design), _BLOCK_VALUES // design.width))
+    return encode(design, batch, max(block_rows(design), large_block_rows(design)))
 
 
 @dataclass(frozen=True, repr=False)

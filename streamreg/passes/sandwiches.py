@@ -139,9 +139,8 @@ def _require_labels(names: list[str], missing: Sequence[Mask], rows: Any, origin
 
 
 def _whitened(table: SpillingScores, coding: Coding, fit: LeastSquares) -> Iterator[tuple[Floats, Any]]:
-    layout, root = coding.layout, fit.inverse.root
-    by_column = np.zeros((coding.design.target_columns.start, root.shape[1]))
-    by_column[0], by_column[layout.columns] = root[0], root[1 + layout.positions]
+    root = fit.inverse.root
+    by_column = coding.by_column(coding.design.target_columns.start, root[1:].T, root[0])
     for scores in table.drained(max(1, (1 << 21) // max(1, root.shape[1]))):
         whitened = np.dot(scores.dense, by_column)
         yield whitened if scores.dummies is None else whitened + scores.dummies @ root[1:], scores.dummies
